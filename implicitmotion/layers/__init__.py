@@ -1,0 +1,16 @@
+"""The implicit layer, and what keeps its training stable."""
+
+from implicitmotion.layers.correction import correction_loss, evenly_spaced
+from implicitmotion.layers.dropout import Dropout
+from implicitmotion.layers.implicit import ImplicitLayer, fixed_point
+from implicitmotion.layers.normalisation import spectral_norm, weight_norm
+
+__all__ = [
+    "Dropout",
+    "ImplicitLayer",
+    "correction_loss",
+    "evenly_spaced",
+    "fixed_point",
+    "spectral_norm",
+    "weight_norm",
+]

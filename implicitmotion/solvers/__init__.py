@@ -1,0 +1,27 @@
+"""Fixed-point solvers over one shared loop, in which each sample stops on its own."""
+
+from implicitmotion.solvers.anderson import Anderson
+from implicitmotion.solvers.base import Run, Solver
+from implicitmotion.solvers.broyden import Broyden
+from implicitmotion.solvers.evaluation import Evaluation
+from implicitmotion.solvers.gmres import GMRES
+from implicitmotion.solvers.plain import FixedPoint
+from implicitmotion.solvers.problem import Problem, hold
+from implicitmotion.solvers.solution import ConvergenceError, Solution, Status
+from implicitmotion.solvers.stop import Stop
+
+__all__ = [
+    "GMRES",
+    "Anderson",
+    "Broyden",
+    "ConvergenceError",
+    "Evaluation",
+    "FixedPoint",
+    "Problem",
+    "Run",
+    "Solution",
+    "Solver",
+    "Status",
+    "Stop",
+    "hold",
+]

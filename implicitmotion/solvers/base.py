@@ -1,0 +1,61 @@
+"""What a solver has to provide."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from implicitmotion.solvers.evaluation import Evaluation
+from implicitmotion.solvers.rows import Survivors
+
+if TYPE_CHECKING:
+    from implicitmotion.solvers.loop import Loop
+
+
+class Run(ABC):
+    """A solver's memory during one solve. Keep per-sample tensors and arrays as attributes, batch first."""
+
+    buffers: ClassVar[tuple[str, ...]] = ()
+    """Attributes that share memory with nothing else, and so can shrink in place."""
+
+    @abstractmethod
+    def propose(self, evaluation: Evaluation) -> Tensor | None:
+        """The (B, N) point to evaluate next, or None for `f(z)` itself, which saves a copy.
+
+        Each row must depend on that sample alone. The loop ignores the rows of finished samples.
+        """
+
+    def keep(self, survivors: Survivors) -> None:
+        """Forget the samples that compaction drops."""
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                take = survivors.take_in_place if name in self.buffers else survivors.take
+                setattr(self, name, take(value))
+            elif isinstance(value, np.ndarray):
+                setattr(self, name, value[survivors.order])
+
+
+class Solver(ABC):
+    """A solver's settings. It holds nothing of any solve, so layers and threads can share one.
+
+    A solver only proposes points. The budget, stopping, finiteness and compaction belong to the loop.
+    """
+
+    damping: float = 1.0
+    """The share of `f(z) - z` added to the last point when the budget ends while a sample still improves."""
+
+    retries: ClassVar[int] = 0
+    """How many non-finite evaluations in a row the solver can back away from."""
+
+    @abstractmethod
+    def start(self, first: Evaluation) -> Run:
+        """Set up a solve. The run's first `propose` gets this same evaluation."""
+
+    def drive(self, loop: "Loop") -> None:
+        """Step the loop until it has finished. Override this only to wrap code with a loop of its own."""
+        run = self.start(loop.latest)
+        while not loop.finished:
+            with loop.full_precision():
+                proposal = run.propose(loop.latest)
+            loop.step(proposal, run)

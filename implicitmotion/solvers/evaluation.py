@@ -1,0 +1,83 @@
+"""One evaluation of `f`, measured."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from implicitmotion.solvers.state import Leaves, as_matrix, join
+from implicitmotion.solvers.transforms import to_host
+
+# Outside this range the squares inside a float32 norm may underflow or overflow.
+SMALLEST_SAFE, LARGEST_SAFE = 1e-10, 1e17
+
+
+class Evaluation:
+    """What a solver sees of one step: (B, N) matrices in float32 at least, which it must not modify.
+
+    Attributes:
+        norm: (B,) `|f(z) - z|` as a NumPy array, NaN where it is not finite. Deciding on it costs no wait
+            for the device.
+        size: (B,) `|f(z)|`, likewise.
+        point, image: `z` and `f(z)` as the tensors that `f` got and returned.
+    """
+
+    def __init__(self, point: Leaves, image: Leaves, batch: int) -> None:
+        self.point, self.image, self.batch = point, image, batch
+        self._images = [as_matrix(leaf, batch) for leaf in image]
+        self._residuals = [fz - as_matrix(z, batch) for z, fz in zip(point, self._images, strict=True)]
+        self.norm, self.size = self._measure()
+
+    @property
+    def z(self) -> Tensor:
+        """The point."""
+        return join([as_matrix(leaf, self.batch) for leaf in self.point])
+
+    @property
+    def fz(self) -> Tensor:
+        """Its image `f(z)`."""
+        self._images = [join(self._images)]
+        return self._images[0]
+
+    @property
+    def residual(self) -> Tensor:
+        """`f(z) - z`."""
+        self._residuals = [join(self._residuals)]
+        return self._residuals[0]
+
+    def column(self, values: np.ndarray) -> Tensor:
+        """A (B,) array as a (B, 1) tensor on the state's device. Floats take the matrices' dtype."""
+        like = self._residuals[0]
+        dtype = torch.bool if values.dtype == bool else like.dtype
+        return torch.as_tensor(values[:, None], dtype=dtype, device=like.device)
+
+    def inverse_norm(self) -> Tensor:
+        """(B, 1) `1 / norm`, or 1 where that is undefined: a factor that takes out the problem's scale."""
+        return self.column(1 / np.where(self.norm > 0, self.norm, 1.0))
+
+    def _measure(self) -> tuple[np.ndarray, np.ndarray]:
+        """Take every norm to the host in one transfer: the step's only synchronisation."""
+        count = len(self._images)
+        norms = to_host(
+            torch.stack([torch.linalg.vector_norm(m, dim=1) for m in self._residuals + self._images])
+        )
+        if count > 1:
+            norms = np.hypot.reduce(norms.reshape(2, count, -1), axis=1)
+        norm, size = norms[0], norms[1]
+        # An exact zero with a zero residual is suspect too, since both may have underflowed.
+        suspect = (size < SMALLEST_SAFE) | (norm + size > LARGEST_SAFE)
+        if np.count_nonzero(suspect):
+            rows = torch.as_tensor(np.flatnonzero(suspect), device=self._images[0].device)
+            norm[suspect], size[suspect] = _rescaled_norms(self._residuals, self._images, rows)
+        return norm, size
+
+
+def _rescaled_norms(residuals: Leaves, images: Leaves, rows: Tensor) -> np.ndarray:
+    """(2, rows) norms that are right at any scale, and NaN where an entry is infinite."""
+    both = torch.stack([join([matrix[rows] for matrix in matrices]) for matrices in (residuals, images)])
+    if both.shape[2] == 0:
+        return np.zeros(both.shape[:2])
+    peak = both.abs().amax(dim=2).clamp_min(torch.finfo(both.dtype).tiny)
+    peaks, norms = to_host(torch.stack([peak, torch.linalg.vector_norm(both / peak[..., None], dim=2)]))
+    with np.errstate(over="ignore"):
+        norms = norms * peaks
+    return np.where(np.isfinite(norms), norms, np.nan)

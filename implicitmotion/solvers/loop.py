@@ -1,0 +1,226 @@
+"""The one loop that every solver runs in."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from implicitmotion.solvers.base import Run, Solver
+from implicitmotion.solvers.evaluation import Evaluation
+from implicitmotion.solvers.problem import Problem
+from implicitmotion.solvers.progress import Progress
+from implicitmotion.solvers.rows import Survivors, choose_rows, copy_rows
+from implicitmotion.solvers.solution import Solution
+from implicitmotion.solvers.state import Leaves, autocast_enabled, split
+from implicitmotion.solvers.stop import Stop
+from implicitmotion.solvers.transforms import carrying_tangents
+
+
+class Loop:
+    """Evaluates the points that a solver proposes, and keeps each sample's best.
+
+    A finished sample is held at its point and judged again at every step, or dropped if `compact`.
+
+    Attributes:
+        latest: The latest evaluation, of the samples that remain.
+        finished: Whether every sample has stopped or the budget is spent.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        first: Evaluation,
+        solver: Solver,
+        stop: Stop,
+        record: Sequence[int],
+        compact: bool,
+    ) -> None:
+        self.problem, self.stop, self.latest = problem, stop, first
+        self.progress = Progress(first.norm, first.size, stop, problem.layout.precision, solver.retries)
+        self.history = [self.progress.relative]
+        self.recorded: dict[int, Leaves] = {}
+        self._damping, self._record, self._compact = solver.damping, record, compact
+        self._device = first.image[0].device
+        self._autocast = autocast_enabled(self._device.type)
+        self._rows = np.arange(first.batch)
+        self._first_shapes = [(leaf.shape, leaf.dtype) for leaf in first.image]
+        self._kept: Leaves = []  # The answers of samples that were dropped, or whose best point is past.
+        self._keep(~self.progress.finite, first.image)
+        self._conclude_step()
+
+    def full_precision(self) -> AbstractContextManager[Any]:
+        """A context that keeps autocast away from the solver's own arithmetic."""
+        return torch.autocast(self._device.type, enabled=False) if self._autocast else nullcontext()
+
+    def step(self, proposal: Tensor | None, run: Run | None = None) -> None:
+        """Evaluate a (B, N) proposal, or the latest image if it is None. Compaction needs the `run`."""
+        progress, before, rows_before = self.progress, self.latest.point, self._rows
+        point = self.latest.image if proposal is None else split(proposal, self.latest.image)
+        active = self._present(progress.active)
+        if np.count_nonzero(active) < len(active):
+            if self._compact and run is not None:
+                point = self._drop_finished(point, active, run)
+            else:
+                point = choose_rows(active, point, self._promoted(before))
+
+        self.latest = evaluate(self.problem, point, len(self._rows))
+        was_at_best = progress.at_best
+        progress.update(
+            self._whole(self.latest.norm, progress.norm), self._whole(self.latest.size, progress.size)
+        )
+        # While samples improve, which is nearly always, tracking the best point copies nothing.
+        worse = was_at_best > progress.at_best
+        if np.count_nonzero(worse):
+            self._keep(worse[rows_before], before, rows_before)
+        self.history.append(progress.relative)
+        self._conclude_step()
+
+    def answer(self) -> Leaves:
+        """The whole batch's state if the solve ended now."""
+        progress, latest = self.progress, self.latest
+        # A converged point is returned as it was verified. One that still improves gets the step that
+        # its last evaluation has paid for.
+        improving = self._present(progress.at_best > progress.converged)
+        state = self._promoted(latest.point)
+        if np.count_nonzero(improving):
+            ahead = latest.image
+            if self._damping != 1:
+                ahead = [torch.lerp(z, fz, self._damping) for z, fz in zip(state, ahead, strict=True)]
+            state = choose_rows(improving, ahead, state)
+        if not self._kept:
+            return state
+        at_best = self._present(progress.at_best)
+        if self.problem.rows is None:
+            return choose_rows(at_best, state, [leaf.clone() for leaf in self._kept])
+        whole = [leaf.clone() for leaf in self._kept]
+        copy_rows(whole, self._rows[at_best], state, np.flatnonzero(at_best))
+        return whole
+
+    def _conclude_step(self) -> None:
+        count = len(self.history)
+        self.finished = count >= self.stop.max_steps or not np.count_nonzero(self.progress.active)
+        if count in self._record and not self.finished:
+            self.recorded[count] = self.answer()
+
+    def _drop_finished(self, point: Leaves, active: np.ndarray, run: Run) -> Leaves:
+        self._keep(self._present(self.progress.converged), self.latest.point)
+        survivors = Survivors(active, self._device)
+        run.keep(survivors)
+        self.problem.keep(survivors)
+        self._rows = self._rows[survivors.order]
+        return [survivors.take(leaf) for leaf in point]
+
+    def _keep(self, mask: np.ndarray, state: Leaves, rows: np.ndarray | None = None) -> None:
+        """Set aside the masked samples of `state`, which holds `rows` (by default the present ones)."""
+        if not np.count_nonzero(mask):
+            return
+        if not self.problem.batched:
+            self._kept = self._promoted(state)
+            return
+        if not self._kept:
+            self._kept = [state[0].new_empty(shape, dtype=dtype) for shape, dtype in self._first_shapes]
+        copy_rows(self._kept, (self._rows if rows is None else rows)[mask], state, np.flatnonzero(mask))
+
+    def _promoted(self, state: Leaves) -> Leaves:
+        """`state` in the dtypes that `f` returns, which may be wider than the start's."""
+        return [leaf.to(dtype) for leaf, (_, dtype) in zip(state, self._first_shapes, strict=True)]
+
+    def _present(self, values: np.ndarray) -> np.ndarray:
+        return values if self.problem.rows is None else values[self._rows]
+
+    def _whole(self, values: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        if self.problem.rows is None:
+            return values
+        whole = earlier.copy()
+        whole[self._rows] = values
+        return whole
+
+
+def evaluate(problem: Problem, point: Leaves, batch: int) -> Evaluation:
+    """Evaluate and measure `f` at a point, keeping no derivative of either kind."""
+    image = problem(point)
+    if torch.is_grad_enabled() or carrying_tangents():
+        image = [leaf.detach() for leaf in image]
+    return Evaluation(point, image, batch)
+
+
+def solve(
+    problem: Problem,
+    solver: Solver,
+    stop: Stop,
+    record: Sequence[int] = (),
+    compact: bool = False,
+    trace: bool = False,
+) -> Solution:
+    """Solve without gradients, and without raising on failure. The states come back as lists of tensors."""
+    start, batch = problem.layout.start, problem.layout.batch
+    if batch == 0:
+        nothing = start[0].new_zeros(0, dtype=torch.int64)
+        residual = start[0].new_zeros(0)
+        return Solution(
+            start, nothing, nothing, residual, (start,) * len(record), residual[:, None] if trace else None
+        )
+
+    first = _first_evaluation(problem)
+    with torch.no_grad():
+        loop = Loop(problem, first, solver, stop, record, compact)
+        del first
+        if not loop.finished:
+            solver.drive(loop)
+        value = loop.answer()
+        compacted = problem.rows is not None
+        coupled = compacted and _rows_are_coupled(problem, value, loop.progress)
+    if compacted:
+        problem.select(None)
+    if coupled:
+        return solve(problem, solver, stop, record, compact=False, trace=trace)
+    if len(loop.history) == 1:
+        value = [leaf.clone() for leaf in value]  # Or it could be the caller's own z0.
+
+    progress, device = loop.progress, value[0].device
+    dtype = torch.promote_types(value[0].dtype, torch.float32)
+    return Solution(
+        value=value,
+        status=torch.as_tensor(progress.status(), device=device),
+        steps=torch.as_tensor(progress.steps, device=device),
+        residual=torch.as_tensor(progress.residual(), dtype=dtype, device=device),
+        iterates=tuple(loop.recorded.get(step, value) for step in record),
+        trace=torch.as_tensor(np.stack(loop.history, axis=1), dtype=dtype, device=device) if trace else None,
+    )
+
+
+def _first_evaluation(problem: Problem) -> Evaluation:
+    """Evaluate the start in the caller's grad mode.
+
+    Autocast and `parametrize.cached` keep the weights that they compute first. Computed under `no_grad`,
+    those would give no gradient in the differentiable evaluations after the solve.
+    """
+    start = problem.layout.start
+    versions = [0 if leaf.is_inference() else leaf._version for leaf in start]
+    first = evaluate(problem, start, problem.layout.batch)
+    if versions != [0 if leaf.is_inference() else leaf._version for leaf in start]:
+        raise ValueError(
+            "f changed its state in place, which hides the residual. Write z = z + x, not z += x."
+        )
+    return first
+
+
+def _rows_are_coupled(problem: Problem, value: Leaves, progress: Progress) -> bool:
+    """Whether the first and last samples to converge stop being fixed points in each other's company.
+
+    A dropped sample is never judged again, which is sound only if the rows are independent.
+    """
+    converged = np.flatnonzero(progress.converged)
+    if len(converged) == 0:
+        return False
+    by_steps = converged[np.argsort(progress.steps[converged], kind="stable")]
+    rows = np.unique(by_steps[[0, -1]])[::-1].copy()
+    problem.select(rows)
+    index = torch.as_tensor(rows, device=value[0].device)
+    again = evaluate(problem, [leaf[index] for leaf in value], len(rows))
+    rounding = 8 * torch.finfo(problem.layout.precision).eps * again.size
+    allowed = np.maximum(progress.atol + progress.rtol * again.size, progress.floor[rows])
+    return not np.all(again.norm <= 1.1 * allowed + rounding)

@@ -1,0 +1,94 @@
+"""The function whose fixed point is sought, with its inputs."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from implicitmotion.solvers.rows import Survivors
+from implicitmotion.solvers.state import Layout, Leaves
+from implicitmotion.solvers.transforms import carrying_tangents
+
+_evaluating: ContextVar["Problem | None"] = ContextVar("evaluating", default=None)
+
+
+class Problem:
+    """`f(z, *inputs)` as a function from a list of tensors to a list of tensors.
+
+    Attributes:
+        rows: The samples being evaluated, as rows of the whole batch, or None for all of them.
+    """
+
+    def __init__(
+        self, f: Callable[..., Any], z0: Any, inputs: tuple[Any, ...] = (), batched: bool = True
+    ) -> None:
+        self.f, self.layout, self.batched = f, Layout(z0, batched), batched
+        self.rows: np.ndarray | None = None
+        self._inputs = self._all_inputs = inputs
+        self._held: list[Tensor] = []
+        self._drawn = 0
+
+    def __call__(self, point: Leaves) -> Leaves:
+        self._drawn = 0
+        token = _evaluating.set(self)
+        try:
+            return self.layout.unpack(self.f(self.layout.pack(point), *self._inputs), like=point)
+        finally:
+            _evaluating.reset(token)
+
+    def check_per_sample(self) -> None:
+        """Refuse inputs whose rows cannot be dropped along with the state's."""
+        for position, given in enumerate(self._all_inputs):
+            for leaf in pytree.tree_leaves(given):
+                if isinstance(leaf, Tensor) and leaf.shape[:1] != (self.layout.batch,):
+                    raise ValueError(
+                        f"compact=True needs every tensor in inputs to have the batch of {self.layout.batch} "
+                        f"as its first axis, but input {position} holds shape {tuple(leaf.shape)}. "
+                        "Let f close over tensors that the samples share."
+                    )
+
+    def keep(self, survivors: Survivors) -> None:
+        """Go on with some of the present samples."""
+        # The first selection copies the user's tensors. Later ones shrink those copies.
+        copy = self.rows is None or carrying_tangents()
+        take = survivors.take if copy else survivors.take_in_place
+        self._inputs = pytree.tree_map_only(Tensor, take, self._inputs)
+        self.rows = survivors.order if self.rows is None else self.rows[survivors.order]
+
+    def select(self, rows: np.ndarray | None) -> None:
+        """Go on with these rows of the whole batch, or with all of it."""
+        self.rows, self._inputs = rows, self._all_inputs
+        if rows is not None:
+            self._inputs = pytree.tree_map_only(Tensor, self._present_rows, self._inputs)
+
+    def _present_rows(self, tensor: Tensor) -> Tensor:
+        return tensor.index_select(0, torch.as_tensor(self.rows, device=tensor.device))
+
+    def _hold(self, draw: Callable[[], Tensor]) -> Tensor:
+        if self._drawn == len(self._held):
+            self._held.append(draw())
+        held = self._held[self._drawn]
+        self._drawn += 1
+        if self.rows is None:
+            return held
+        if held.shape[:1] != (self.layout.batch,):
+            raise ValueError(
+                f"compact=True needs dropout masks with the batch of {self.layout.batch} as their first "
+                f"axis, but one has shape {tuple(held.shape)}. Apply dropout batch first, or do not compact."
+            )
+        return self._present_rows(held)
+
+
+def hold(draw: Callable[[], Tensor]) -> Tensor:
+    """A random tensor, batch first, that stays the same through one solve.
+
+    Inside `f`, the first evaluation calls `draw()` and the later ones get its result again, cut to the
+    samples that remain. Calls are told apart by their order within an evaluation. Outside a solve,
+    every call draws afresh.
+    """
+    problem = _evaluating.get()
+    return draw() if problem is None else problem._hold(draw)
