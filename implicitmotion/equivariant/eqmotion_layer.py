@@ -1,0 +1,45 @@
+"""EqMotion's layer, and the cell that MotionDEQ makes of it."""
+
+from torch import nn
+
+from implicitmotion.equivariant.injection import Injection
+from implicitmotion.equivariant.messages import MessagePassing
+from implicitmotion.equivariant.state import Condition, State
+from implicitmotion.equivariant.vectors import VectorGate, VectorLinear, VectorReLU
+
+
+class EqMotionLayer(nn.Module):
+    """One refinement `(state, condition) -> state` (Xu et al., "EqMotion", CVPR 2023).
+
+    In order: a `VectorGate`, the vector messages, `+ W U`, a `VectorReLU` and the scalar messages. It reads
+    the condition's graph and velocities. The last layer of a stack needs no `update_scalars`.
+    """
+
+    def __init__(self, joints: int, channels: int, features: int, *, update_scalars: bool = True) -> None:
+        super().__init__()
+        self.gate = VectorGate(channels, features)
+        self.messages = MessagePassing(joints, channels, features, update_scalars=update_scalars)
+        self.velocity = VectorLinear(channels, channels)
+        self.nonlinearity = VectorReLU(channels)
+
+    def forward(self, state: State, condition: Condition) -> State:
+        if condition.velocities is None:
+            raise ValueError("EqMotion's layer needs a condition with velocities, such as DCTEncoder's")
+        vectors, scalars = state
+        pull, change = self.messages(state, condition.graph)
+        vectors = self.gate(vectors, scalars) + pull + self.velocity(condition.velocities)
+        return self.nonlinearity(vectors), scalars + change
+
+
+class EqMotionCell(nn.Module):
+    """An `Injection`, then an `EqMotionLayer`: MotionDEQ finds its fixed point (Wei et al., CVPR 2026)."""
+
+    def __init__(
+        self, joints: int, channels: int, features: int, *, geometric: bool = True, pattern: bool = True
+    ) -> None:
+        super().__init__()
+        self.injection = Injection(channels, features, geometric=geometric, pattern=pattern)
+        self.layer = EqMotionLayer(joints, channels, features)
+
+    def forward(self, state: State, condition: Condition) -> State:
+        return self.layer(self.injection(state, condition), condition)

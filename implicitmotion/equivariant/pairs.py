@@ -1,0 +1,81 @@
+"""Work on all pairs of joints, arranged so that little of it is done J x J times.
+
+What is the same for (i, j) and (j, i) is held once, as `(B, J (J + 1) / 2, ...)`.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, silu
+
+from implicitmotion.equivariant.mlp import MLP
+from implicitmotion.equivariant.vectors import lengths
+
+PAIRS_IN_CACHE = 5000
+"""How many ordered pairs a CPU works on at a time."""
+
+
+class Pairs(nn.Module):
+    """The pairs among `joints` joints."""
+
+    ends: Tensor
+    slots: Tensor
+    others: Tensor
+
+    def __init__(self, joints: int) -> None:
+        super().__init__()
+        self.joints = joints
+        ends = torch.triu_indices(joints, joints)
+        slots = torch.empty(joints, joints, dtype=torch.long)
+        slots[ends[0], ends[1]] = slots[ends[1], ends[0]] = torch.arange(ends.shape[1])
+        self.register_buffer("ends", ends, persistent=False)
+        self.register_buffer("slots", slots.flatten(), persistent=False)
+        self.register_buffer("others", ~torch.eye(joints, dtype=torch.bool), persistent=False)
+
+    def distances(self, vectors: Tensor) -> Tensor:
+        """`|G_i - G_j|` per channel, once for each unordered pair."""
+        if vectors.shape[1] != self.joints:
+            raise ValueError(f"expected vectors (B, {self.joints} joints, 3, C), got {tuple(vectors.shape)}")
+        return lengths(vectors.index_select(1, self.ends[0]) - vectors.index_select(1, self.ends[1]))
+
+    def ordered(self, unordered: Tensor) -> Tensor:
+        """Lay out a value per unordered pair as `(B, J, J, F)`."""
+        return unordered.index_select(1, self.slots).unflatten(1, (self.joints, self.joints))
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of `(B, J, J, F)` over j != i."""
+        return (values.sum(2) - values.diagonal(dim1=1, dim2=2).mT) / max(self.joints - 1, 1)
+
+    def pull(self, weights: Tensor, vectors: Tensor) -> Tensor:
+        """The mean over j != i of `w_ij (G_i - G_j)`, as `G_i sum(w_ij) - sum(w_ij G_j)`."""
+        weights = weights.to(vectors.dtype)
+        neighbours = torch.stack([(weights * axis.unsqueeze(1)).sum(2) for axis in vectors.unbind(2)], dim=2)
+        return (vectors * weights.sum(2).unsqueeze(2) - neighbours) / max(self.joints - 1, 1)
+
+    def in_chunks(self, work: Callable[..., tuple[Tensor, ...]], *batches: Tensor) -> tuple[Tensor, ...]:
+        """`work(*batches)`, a few samples at a time on a CPU, so that its intermediates stay in cache."""
+        size = max(PAIRS_IN_CACHE * torch.get_num_threads() // self.joints**2, 1)
+        if torch.compiler.is_compiling() or not batches[0].is_cpu or len(batches[0]) <= size:
+            return work(*batches)
+        chunks = zip(*(batch.split(size) for batch in batches), strict=True)
+        return tuple(map(torch.cat, zip(*(work(*chunk) for chunk in chunks), strict=True)))
+
+
+class PairMLP(MLP):
+    """`MLP'([h_i; h_j; s_ij])` for all pairs, `(B, J, J, outputs)`, where `s_ij = s_ji`.
+
+    The first layer is a sum of three terms: two cost once a joint, and one once an unordered pair.
+    """
+
+    def __init__(self, features: int, pair_features: int, outputs: int) -> None:
+        super().__init__(2 * features + pair_features, features, outputs, activated=True)
+        self.widths = [features, features, pair_features]
+
+    def over(self, pairs: Pairs, scalars: Tensor, symmetric: Tensor) -> Tensor:
+        own, other, shared = self.first.weight.split(self.widths, dim=1)
+        hidden = pairs.ordered(linear(symmetric, shared))
+        hidden = (
+            hidden + linear(scalars, own, self.first.bias).unsqueeze(2) + linear(scalars, other).unsqueeze(1)
+        )
+        return silu(self.second(silu(hidden)))
