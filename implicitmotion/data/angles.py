@@ -24,7 +24,7 @@ def euler_angles(exponential_maps: Tensor) -> Tensor:
     With R the Rodrigues matrix they are atan2(R12, R22), -asin(R02) and atan2(R01, R00).
 
     >>> euler_angles(torch.tensor([0.1, 0.2, 0.3]))
-    tensor([-0.0689, -0.2118, -0.2938])
+    tensor([-0.0696, -0.2118, -0.2938])
     """
     matrix = rotation_matrices(exponential_maps)
     first = torch.atan2(matrix[..., 1, 2], matrix[..., 2, 2])

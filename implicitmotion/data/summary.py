@@ -7,7 +7,7 @@ from implicitmotion.data.motion import Motion
 
 
 def summarise(motion: Motion) -> dict[str, Any]:
-    """A clip's facts as plain values. `gaps` gives the number of missing frames of each joint that has any."""
+    """A clip's facts as plain values. `gaps` counts the missing frames of each joint that has any."""
     gaps, names = motion.gaps, motion.skeleton.names
     return {
         "frames": len(motion),

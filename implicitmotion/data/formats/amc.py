@@ -38,7 +38,7 @@ def read_amc(path: Path, fps: float | None) -> Motion:
 
 
 def _find_asf(path: Path) -> Path:
-    """The skeleton named as the take (walk.asf), or as its subject (02.asf for 02_01.amc), or the only one."""
+    """The skeleton named for the take (walk.asf) or its subject (02.asf for 02_01.amc), or the only one."""
     beside = {
         file.stem.lower(): file
         for file in path.parent.iterdir()

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from implicitmotion.data.formats.limits import check_depth, check_size
 from implicitmotion.data.formats.markers import distinct
 from implicitmotion.data.formats.rates import require_rate, undo_rounding
 from implicitmotion.data.formats.rows import Rows
-from implicitmotion.data.formats.text import Lines, open_lines, quote
+from implicitmotion.data.formats.text import TITLE_LINES, Lines, open_lines, quote
 from implicitmotion.data.kinematics import forward_kinematics
 from implicitmotion.data.motion import Motion
 from implicitmotion.data.skeleton import Skeleton
@@ -60,7 +61,7 @@ class BvhSource:
 
     def positions(self) -> torch.Tensor:
         """(T, J, 3) float32 joint positions."""
-        positions = torch.empty(len(self.values), len(self.skeleton), 3, dtype=torch.float32, device="cpu")
+        positions = torch.from_numpy(np.empty((len(self.values), len(self.skeleton), 3), np.float32))
         step = max(1, _POSES_AT_ONCE // len(self.skeleton))
         for start in range(0, len(self.values), step):
             rotations, offsets = map(
@@ -107,6 +108,14 @@ class _Words:
         self.lines = lines
         self._left: list[str] = []  # the rest of the current line, last word first
 
+    def skip_title(self) -> None:
+        for line in islice(self.lines, TITLE_LINES):
+            keyword, *rest = line.split() or [""]
+            if keyword.upper() == "HIERARCHY":
+                self._left = rest[::-1]
+                return
+        raise self.lines.error("expected HIERARCHY at the top; this is no BVH file.", line=1)
+
     def take(self, what: str) -> str:
         while not self._left:
             line = self.lines.expect(what)
@@ -141,7 +150,7 @@ class _Joint:
 
 def _read_hierarchy(words: _Words) -> BvhSource:
     lines = words.lines
-    words.expect("HIERARCHY")
+    words.skip_title()
     joints: list[_Joint] = []
     open_joints: list[int] = []
     while (word := words.take("the rest of the hierarchy")).upper() != "MOTION" or open_joints or not joints:

@@ -7,9 +7,8 @@ from itertools import islice
 from implicitmotion.data.formats.limits import check_size
 from implicitmotion.data.formats.markers import spell_units
 from implicitmotion.data.formats.rows import split_cells
-from implicitmotion.data.formats.text import Lines, quote
+from implicitmotion.data.formats.text import TITLE_LINES, Lines, quote
 
-_TITLE_LINES = 100
 _LONGEST_LABEL = 1000
 _UNIT = re.compile(r"(.*?)[ _]?(?:\(([^()]*)\)|\[([^\[\]]*)\]|_(mm|cm|m|ms|s))")
 # The axis set apart at the end or the start (hip_x, x_hip), numbered (X1), or run in (hipX).
@@ -24,8 +23,9 @@ _COORDINATES = [
 ]
 _FRAME = re.compile(r"frame[ _]?(#|no\.?|num|number|index|idx|id)?", re.IGNORECASE)
 _TIME = re.compile(r"t|time|timestamp|seconds", re.IGNORECASE)
+_JOINT_COLUMNS = {"joint", "joint_name", "marker", "bone", "landmark", "keypoint"}
 _RATE = re.compile(r"\b(?:fps|frame[ _]?rate)\"?\s*[:=,;\t]\s*\"?(\d+(?:[.,]\d+)?)(?![\w.])", re.IGNORECASE)
-_SECONDS = {"": 1.0, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "milliseconds": 1e-3}
+SECONDS = {"": 1.0, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "milliseconds": 1e-3}
 # A spreadsheet would take a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", " ", "'", *"\uff1d\uff0b\uff0d\uff20")
 
@@ -56,7 +56,7 @@ class Header:
 def read_header(lines: Lines) -> Header:
     """Read up to and including the first line that names the x, y and z of some joint."""
     above, rate = "", None
-    for line in islice(lines, _TITLE_LINES):
+    for line in islice(lines, TITLE_LINES):
         if (match := _RATE.search(line)) and rate is None:
             rate = float(match[1].replace(",", "."))
         for delimiter in sorted(",;\t|", key=lambda mark: -line.count(mark)):
@@ -124,15 +124,19 @@ def _describe(
     joints: dict[str, list[int]],
     rate: float | None,
 ) -> Header:
+    if len(joints) == 1 and any(label.lower() in _JOINT_COLUMNS for label, _ in labels):
+        raise lines.error(
+            "this table has a row for each joint; expected a row for each frame. Pivot it first."
+        )
     units = {spell_units(labels[column][1]) for columns in joints.values() for column in columns} - {None}
     if len(units) > 1:
         raise lines.error(
             f"expected one unit for all coordinates, found {quote(' '.join(sorted(map(str, units))))}."
         )
     times = [
-        c for c, (label, unit) in enumerate(labels) if _TIME.fullmatch(label) and unit.lower() in _SECONDS
+        c for c, (label, unit) in enumerate(labels) if _TIME.fullmatch(label) and unit.lower() in SECONDS
     ]
     frames = [column for column, (label, _) in enumerate(labels) if _FRAME.fullmatch(label)]
-    tick = _SECONDS[labels[times[0]][1].lower()] if times else 1.0
+    tick = SECONDS[labels[times[0]][1].lower()] if times else 1.0
     time, frame = (next(iter(found), None) for found in (times, frames))
     return Header(delimiter, len(labels), joints, next(iter(units), None), time, tick, frame, rate)

@@ -4,6 +4,8 @@ A row is the root's translation, then an axis-angle vector r for each joint, who
 The benchmarks discard the root's translation and rotation, and so do these readers.
 """
 
+import re
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +16,12 @@ from implicitmotion.data.angles import rotation_matrices
 from implicitmotion.data.formats.arrays import load_array
 from implicitmotion.data.formats.limits import MotionFileError, check_file, check_size
 from implicitmotion.data.formats.rows import Rows, split_cells
-from implicitmotion.data.formats.text import open_lines
+from implicitmotion.data.formats.text import TITLE_LINES, open_lines
 from implicitmotion.data.kinematics import forward_kinematics
 from implicitmotion.data.motion import Motion
 
 BODIES = {99: bodies.H36M, 117: bodies.CMU}
+_WORD = re.compile(r"[^\W\d_]{2}")
 _EXPECTED = "expected rows of 99 numbers (Human3.6M) or 117 (CMU)"
 
 
@@ -58,12 +61,14 @@ def _read_table(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         return load_array(path)
     with open_lines(path) as lines:
-        first = next(lines.blocks(), [(1, "")])
-        number, line = first[0]
-        for delimiter in (";", None, ","):
-            if (width := len(split_cells(line.rstrip(",; \t"), delimiter))) in BODIES:
-                rows = Rows(lines, delimiter, width, width // 3)
-                return np.concatenate([values.astype(np.float32) for values, _ in rows.read(first)])
-        raise lines.error(
-            f"{_EXPECTED}, found {width}. A table of positions needs the extension .csv.", number
-        )
+        width = 0
+        for line in islice(lines, TITLE_LINES):
+            if len(line) < 2 * min(BODIES) and _WORD.search(line):  # a title
+                continue
+            for delimiter in (";", "\t", ",", None):
+                if (count := len(split_cells(line.rstrip(",; \t"), delimiter))) in BODIES:
+                    rows = Rows(lines, delimiter, count, count // 3).read([(lines.number, line)])
+                    return np.concatenate([values.astype(np.float32) for values, _ in rows])
+                width = max(width, count)
+            break
+        raise lines.error(f"{_EXPECTED}, found {width}. A table of positions needs the extension .csv.")

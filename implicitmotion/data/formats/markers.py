@@ -56,7 +56,7 @@ def spread_frames(lines: Lines, positions: np.ndarray, numbers: np.ndarray, plac
 
 
 def marker_motion(positions: np.ndarray, fps: float, names: Sequence[str], units: str | None) -> Motion:
-    """Unconnected markers (T, J, 3). Samples that lack a coordinate, or that were lost to zero, become gaps."""
+    """Unconnected markers (T, J, 3). A sample that lacks a coordinate, or was lost to zero, is a gap."""
     positions[np.isnan(positions).any(-1)] = np.nan
     at_origin = ~positions.any(-1)
     for marker in np.flatnonzero(at_origin.any(0)):
@@ -66,7 +66,7 @@ def marker_motion(positions: np.ndarray, fps: float, names: Sequence[str], units
 
 
 def _jumps_to_origin(track: np.ndarray, at_origin: np.ndarray) -> bool:
-    """Many systems write a lost marker as (0, 0, 0). One that really is there stays, or moves off smoothly."""
+    """Many systems write a lost marker as (0, 0, 0). One really there stays, or moves off smoothly."""
     steps = np.linalg.norm(np.diff(track.astype(np.float64), axis=0), axis=-1)
     known = np.isfinite(steps)
     crossing = steps[known & (at_origin[1:] != at_origin[:-1])]

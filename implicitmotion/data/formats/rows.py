@@ -59,7 +59,7 @@ class Rows:
 
     def _read_plain(self, block: Block) -> np.ndarray | None:
         """NumPy's parser, for full rows of plain numbers. Anything else is left to `_read_row`."""
-        texts = [line.rstrip(f" \t{self.delimiter or ''}") for _, line in block]
+        texts = [self._spell_gaps(line) for _, line in block]
         if self.delimiter == "," or not any("," in text for text in texts):
             mark = "."
         elif any("." in text for text in texts):
@@ -70,13 +70,23 @@ class Rows:
             values = np.loadtxt(texts, delimiter=self.delimiter, comments=None, ndmin=2)
         except ValueError:
             return None
-        if values.shape != (len(block), self.width) or not (np.abs(values) < LARGEST).all():
+        if values.shape != (len(block), self.width):
+            return None
+        if not ((np.abs(values) < LARGEST) | (self.gaps & np.isnan(values))).all():
             return None
         for (number, _), text in zip(block, texts, strict=True):
             if "." in text:
                 self._note_decimal_mark(mark, number, text)
                 break
         return values if self.columns is None else values[:, self.columns]
+
+    def _spell_gaps(self, line: str) -> str:
+        """The line without surplus separators at its end, and with `nan` in its empty cells."""
+        if (mark := self.delimiter) is None:
+            return line
+        line = line.removesuffix(mark * (line.count(mark) + 1 - self.width))
+        empty, filled = mark * 2, f"{mark}nan{mark}"
+        return f"{mark}{line}{mark}".replace(empty, filled).replace(empty, filled)[1:-1]
 
     def _read_row(self, number: int, line: str) -> list[float]:
         cells = split_cells(line, self.delimiter)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from implicitmotion.data.formats.columns import Header, escape, read_header
+from implicitmotion.data.formats.columns import SECONDS, Header, escape, read_header
 from implicitmotion.data.formats.markers import marker_motion, spell_units, spread_frames
 from implicitmotion.data.formats.rates import require_rate, undo_rounding
 from implicitmotion.data.formats.rows import Rows, split_cells
@@ -19,7 +19,7 @@ def read_csv(path: Path, fps: float | None) -> Motion:
     with open_lines(path) as lines:
         header = read_header(lines)
         first = next(lines.blocks(), [])
-        _read_units_row(header, first)
+        _read_first_row(header, first)
         clocks = [column for column in (header.time, header.frame) if column is not None]
         coordinates = [column for columns in header.joints.values() for column in columns]
         rows = Rows(
@@ -42,16 +42,16 @@ def read_csv(path: Path, fps: float | None) -> Motion:
     return marker_motion(positions, rate, list(header.joints), header.units)
 
 
-def _read_units_row(header: Header, first: Block) -> None:
-    """Take away a row such as `s,mm,mm,mm` under the header, and drop a time column that holds no numbers."""
-    cells = split_cells(first[0][1], header.delimiter) if first else []
-    units = {spell_units(cells[x].strip("()[] ")) for x, _, _ in header.joints.values() if x < len(cells)}
-    if len(units) == 1 and units <= MILLIMETRES.keys():
-        header.units = units.pop()
-        if header.time is not None and cells[header.time : header.time + 1] in (["ms"], ["(ms)"], ["[ms]"]):
-            header.seconds_per_tick = 1e-3
+def _read_first_row(header: Header, first: Block) -> None:
+    """Take away a row of units such as `s,mm,mm,mm`, and ignore a time column that holds no numbers."""
+    cells = [cell.strip("()[] ") for cell in split_cells(first[0][1], header.delimiter)] if first else []
+    time = cells[header.time] if header.time is not None and header.time < len(cells) else ""
+    units = {spell_units(cells[x]) for x, _, _ in header.joints.values() if x < len(cells)}
+    if len(units) == 1 and units <= {*MILLIMETRES, "-"}:
+        header.units = header.units if "-" in units else units.pop()
+        header.seconds_per_tick = SECONDS.get(time.lower() or "-", header.seconds_per_tick)
         del first[0]
-    elif header.time is not None and ":" in "".join(cells[header.time : header.time + 1]):
+    elif ":" in time:
         header.time = None  # a time of day or a timecode, whose rate is not stated
 
 

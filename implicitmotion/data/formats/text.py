@@ -1,6 +1,7 @@
 """Text files, read a line or a block at a time so that errors have a line number and memory stays small."""
 
 import math
+import re
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +10,10 @@ from typing import TextIO
 
 from implicitmotion.data.formats.limits import MAX_LINE, MotionFileError
 
+TITLE_LINES = 100  # how many may precede a header
 LARGEST = 1e30  # well inside float32, also after summing along a chain of bones
 _BLOCK = 2**20  # characters
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])")  # but not a spreadsheet's #N/A, #DIV/0! or ###
 
 Block = list[tuple[int, str]]
 
@@ -54,7 +57,7 @@ class Lines:
         block: Block = []
         size = 0
         for line in self:
-            if not line.startswith("#") or line.startswith("#N/A"):
+            if not _COMMENT.match(line):
                 block.append((self.number, line))
                 size += len(line) + 64
             if size > _BLOCK:

@@ -10,7 +10,7 @@ from implicitmotion.data.formats.limits import check_size
 from implicitmotion.data.formats.markers import marker_motion, spell_units, spread_frames
 from implicitmotion.data.formats.rates import require_rate
 from implicitmotion.data.formats.rows import Rows, split_cells
-from implicitmotion.data.formats.text import Lines, open_lines
+from implicitmotion.data.formats.text import TITLE_LINES, Lines, open_lines, quote
 from implicitmotion.data.motion import Motion
 
 
@@ -50,7 +50,7 @@ def _delimiter(line: str) -> str | None:
 
 
 def _read_header(lines: Lines) -> dict[str, str]:
-    for line in islice(lines, 100):
+    for line in islice(lines, TITLE_LINES):
         if "datarate" in line.lower() and "nummarkers" in line.lower():
             keys = split_cells(line.lower(), _delimiter(line))
             line = lines.expect("the header's values")
@@ -67,6 +67,7 @@ def _read_names(lines: Lines, markers: int) -> list[str]:
     names = [lines.to_name(cell) for cell in cells[2:] if cell]
     if not cells[0].lower().startswith("frame") or len(names) != markers or not names:
         raise lines.error(
-            f"expected Frame#, Time and {markers} names (NumMarkers), found {len(names)} names."
+            f"expected Frame#, Time and {markers} names (NumMarkers), found {quote(cells[0])} and "
+            f"{len(names)} names."
         )
     return names
