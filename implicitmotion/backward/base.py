@@ -28,7 +28,7 @@ class Backward(ABC):
 
     @abstractmethod
     def attach(self, f: Problem, state: list[Tensor], stop: Stop) -> Attached:
-        """Make the detached `state` differentiable by evaluating `f(state)`. `stop` is the forward solve's."""
+        """Make the detached `state` differentiable by evaluating `f(state)`. `stop` is the solve's."""
 
     def for_iterates(self) -> "Backward | None":
         """The rule for recorded iterates, or None for one plain evaluation.

@@ -142,7 +142,7 @@ class _Fuse(torch.autograd.Function):
     def jvp(ctx: Any, *_: Any) -> Tensor:
         if ctx.spare == 0:
             raise RuntimeError(
-                f"A derivative of order {ctx.order + 1} was taken through IFT(order={ctx.order}) and would be "
-                f"wrong. Pass backward=IFT(order={ctx.order + 1})."
+                f"A derivative of order {ctx.order + 1} was taken through IFT(order={ctx.order}) and would "
+                f"be wrong. Pass backward=IFT(order={ctx.order + 1})."
             )
         return _Fuse.apply(ctx.order, ctx.spare - 1, *ctx.saved_tensors)

@@ -15,7 +15,8 @@ class Neumann(Backward):
     """Approximate `(I - J)^-1` by `I + J + ... + J^k`, through k + 1 differentiable evaluations.
 
     With damping d the series is `d (I + M + ... + M^k)` for `M = d J + (1 - d) I`: the phantom gradient of
-    Geng et al. (2021). The value is the result of those evaluations, and derivatives of every order are theirs.
+    Geng et al. (2021). The value is the result of those evaluations, and its derivatives of every order
+    are theirs.
 
     Args:
         k: The highest power of the Jacobian. torchdeq calls this `grad=k + 1`.

@@ -3,6 +3,7 @@
 from implicitmotion.layers.correction import correction_loss, evenly_spaced
 from implicitmotion.layers.dropout import Dropout
 from implicitmotion.layers.implicit import ImplicitLayer, fixed_point
+from implicitmotion.layers.jacobian import jacobian_loss, spectral_radius
 from implicitmotion.layers.normalisation import spectral_norm, weight_norm
 
 __all__ = [
@@ -11,6 +12,8 @@ __all__ = [
     "correction_loss",
     "evenly_spaced",
     "fixed_point",
+    "jacobian_loss",
     "spectral_norm",
+    "spectral_radius",
     "weight_norm",
 ]

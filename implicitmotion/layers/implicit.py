@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.utils import parametrize
 
 from implicitmotion.backward import IFT, JFB, Backward
 from implicitmotion.layers.eager import eager
+from implicitmotion.layers.normalisation import weights_computed_once
 from implicitmotion.solvers import Anderson, ConvergenceError, Problem, Solution, Solver, Status, Stop
 from implicitmotion.solvers.loop import solve
 from implicitmotion.solvers.solution import describe_failure
@@ -66,7 +66,7 @@ def fixed_point(
     if compact and batched:
         problem.check_per_sample()
 
-    with parametrize.cached():
+    with weights_computed_once(f):
         solution = solve(problem, solver, stop, record, compact, trace)
         failed = stop.strict and bool(solution.status.any())
         if not failed and (torch.is_grad_enabled() or carrying_tangents()):
@@ -157,7 +157,7 @@ def _check_settings(solver: Solver, backward: Backward, stop: Stop) -> None:
 
 def _advice(solution: Solution, solver: Solver, rtol: float) -> str:
     if (solution.status == Status.NON_FINITE.value).any():
-        remedy = "Check the inputs and the weights for NaN; if they are finite, damp the solver or shrink the weights"
+        remedy = "Check the inputs and weights for NaN; if they are finite, try damping or smaller weights"
     else:
         remedy = (
             "Try a larger max_steps, a looser rtol, damping or another solver. f must be deterministic, so "

@@ -5,6 +5,7 @@ nothing to reset and nothing goes stale.
 """
 
 from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -65,6 +66,18 @@ def spectral_norm(
         if bound != 1:
             parametrize.register_parametrization(layer, "weight", _Scale(bound))
     return module
+
+
+def weights_computed_once(f: object) -> AbstractContextManager[None]:
+    """`parametrize.cached()`, unless that would give two layers of `f` the same weight.
+
+    torch files a deep copy of a parametrized layer under its original, whose generated class it shares.
+    """
+    if isinstance(f, nn.Module):
+        classes = [type(layer) for layer in f.modules() if "parametrizations" in layer._modules]
+        if len(set(classes)) < len(classes):
+            return nullcontext()
+    return parametrize.cached()
 
 
 class _Scale(nn.Module):

@@ -9,6 +9,7 @@ from implicitmotion.solvers.plain import FixedPoint
 from implicitmotion.solvers.problem import Problem, hold
 from implicitmotion.solvers.solution import ConvergenceError, Solution, Status
 from implicitmotion.solvers.stop import Stop
+from implicitmotion.solvers.torchdeq import TorchDEQSolver, register_with_torchdeq
 
 __all__ = [
     "GMRES",
@@ -23,5 +24,7 @@ __all__ = [
     "Solver",
     "Status",
     "Stop",
+    "TorchDEQSolver",
     "hold",
+    "register_with_torchdeq",
 ]

@@ -3,21 +3,17 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
 from torch import Tensor
 
 from implicitmotion.solvers.evaluation import Evaluation
-from implicitmotion.solvers.rows import Survivors
+from implicitmotion.solvers.rows import PerSample
 
 if TYPE_CHECKING:
     from implicitmotion.solvers.loop import Loop
 
 
-class Run(ABC):
+class Run(PerSample, ABC):
     """A solver's memory during one solve. Keep per-sample tensors and arrays as attributes, batch first."""
-
-    buffers: ClassVar[tuple[str, ...]] = ()
-    """Attributes that share memory with nothing else, and so can shrink in place."""
 
     @abstractmethod
     def propose(self, evaluation: Evaluation) -> Tensor | None:
@@ -25,15 +21,6 @@ class Run(ABC):
 
         Each row must depend on that sample alone. The loop ignores the rows of finished samples.
         """
-
-    def keep(self, survivors: Survivors) -> None:
-        """Forget the samples that compaction drops."""
-        for name, value in vars(self).items():
-            if isinstance(value, Tensor):
-                take = survivors.take_in_place if name in self.buffers else survivors.take
-                setattr(self, name, take(value))
-            elif isinstance(value, np.ndarray):
-                setattr(self, name, value[survivors.order])
 
 
 class Solver(ABC):

@@ -13,6 +13,7 @@ from implicitmotion.solvers.history import add_combination, inner, length, proje
 from implicitmotion.solvers.stop import check_count
 
 MOST_HALVINGS = 4
+ALLOWED_RISE = 1.5  # Broyden's residuals rise now and then on a good path, so a strict search slows it.
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Broyden(Solver):
 
     Args:
         memory: The terms kept before H restarts from the identity. Each takes two states of memory.
-        line_search: Also halve, up to four times, a step that raises the residual. Each try counts as a step.
+        line_search: Also halve, up to four times, a step that raises the residual by more than half.
+            Each try counts as a step and still teaches H.
 
     Example:
         >>> from implicitmotion import fixed_point
@@ -44,7 +46,7 @@ class Broyden(Solver):
 
 
 class _BroydenRun(Run):
-    """Holds `H = I + sum_i left_i right_i^T`, and the last accepted point with its residual and step."""
+    """Holds `H = I + sum_i left_i right_i^T`, the last finite point with its residual and step `H r`."""
 
     buffers = ("left", "right")
 
@@ -53,7 +55,8 @@ class _BroydenRun(Run):
         self.settings, self.used, self.started = settings, 0, False
         self.left = first.residual.new_zeros(batch, settings.memory, width)
         self.right = torch.zeros_like(self.left)
-        self.z, self.residual, self.step, self.norm = first.z, first.residual, first.residual, first.norm
+        self.z, self.residual, self.step = first.z, first.residual, first.residual
+        self.accepted, self.accepted_norm = self.z, first.norm
         self.halvings = np.zeros(batch)
 
     def propose(self, evaluation: Evaluation) -> Tensor | None:
@@ -62,18 +65,22 @@ class _BroydenRun(Run):
             return None
         z, residual = evaluation.z, evaluation.residual
         rejected = np.isnan(evaluation.norm)
-        if self.settings.line_search:
-            rejected |= (evaluation.norm > self.norm) & (self.halvings < MOST_HALVINGS)
-        self.halvings = (self.halvings + 1) * rejected
-        self.norm = np.where(rejected, self.norm, evaluation.norm)
-        if not np.count_nonzero(rejected):
-            self._update(z, residual, evaluation.inverse_norm())
-            return z + self.step
-        # A rejected sample stays where it was, which leaves its H alone, and tries a shorter step.
-        stay = evaluation.column(rejected)
-        z, residual = torch.where(stay, self.z, z), torch.where(stay, self.residual, residual)
+        if np.count_nonzero(rejected):
+            # As if the sample had not moved, which leaves its H alone.
+            failed = evaluation.column(rejected)
+            z, residual = torch.where(failed, self.z, z), torch.where(failed, self.residual, residual)
         self._update(z, residual, evaluation.inverse_norm())
-        return torch.addcmul(z, evaluation.column(0.5**self.halvings), self.step)
+        if self.settings.line_search:
+            rejected |= (evaluation.norm > ALLOWED_RISE * self.accepted_norm) & (
+                self.halvings < MOST_HALVINGS
+            )
+        self.halvings = (self.halvings + 1) * rejected
+        self.accepted_norm = np.where(rejected, self.accepted_norm, evaluation.norm)
+        if not np.count_nonzero(rejected):
+            self.accepted = z
+            return z + self.step
+        self.accepted = torch.where(evaluation.column(rejected), self.accepted, z)
+        return torch.lerp(self.accepted, z + self.step, evaluation.column(0.5**self.halvings))
 
     def _update(self, z: Tensor, residual: Tensor, unit: Tensor) -> None:
         """Make H map the fall in the residual to the move that caused it (Sherman-Morrison)."""

@@ -18,8 +18,11 @@ class Evaluation:
         norm: (B,) `|f(z) - z|` as a NumPy array, NaN where it is not finite. Deciding on it costs no wait
             for the device.
         size: (B,) `|f(z)|`, likewise.
+        active: (B,) a NumPy mask of the samples that have not finished.
         point, image: `z` and `f(z)` as the tensors that `f` got and returned.
     """
+
+    active: np.ndarray
 
     def __init__(self, point: Leaves, image: Leaves, batch: int) -> None:
         self.point, self.image, self.batch = point, image, batch

@@ -40,7 +40,7 @@ class Loop:
     ) -> None:
         self.problem, self.stop, self.latest = problem, stop, first
         self.progress = Progress(first.norm, first.size, stop, problem.layout.precision, solver.retries)
-        self.history = [self.progress.relative]
+        self.history: list[tuple[np.ndarray, np.ndarray]] = []  # Relative and absolute residuals.
         self.recorded: dict[int, Leaves] = {}
         self._damping, self._record, self._compact = solver.damping, record, compact
         self._device = first.image[0].device
@@ -59,7 +59,7 @@ class Loop:
         """Evaluate a (B, N) proposal, or the latest image if it is None. Compaction needs the `run`."""
         progress, before, rows_before = self.progress, self.latest.point, self._rows
         point = self.latest.image if proposal is None else split(proposal, self.latest.image)
-        active = self._present(progress.active)
+        active = self.latest.active
         if np.count_nonzero(active) < len(active):
             if self._compact and run is not None:
                 point = self._drop_finished(point, active, run)
@@ -75,7 +75,6 @@ class Loop:
         worse = was_at_best > progress.at_best
         if np.count_nonzero(worse):
             self._keep(worse[rows_before], before, rows_before)
-        self.history.append(progress.relative)
         self._conclude_step()
 
     def answer(self) -> Leaves:
@@ -100,6 +99,8 @@ class Loop:
         return whole
 
     def _conclude_step(self) -> None:
+        self.history.append((self.progress.relative, self.progress.norm))
+        self.latest.active = self._present(self.progress.active)
         count = len(self.history)
         self.finished = count >= self.stop.max_steps or not np.count_nonzero(self.progress.active)
         if count in self._record and not self.finished:
@@ -158,11 +159,9 @@ def solve(
     """Solve without gradients, and without raising on failure. The states come back as lists of tensors."""
     start, batch = problem.layout.start, problem.layout.batch
     if batch == 0:
-        nothing = start[0].new_zeros(0, dtype=torch.int64)
-        residual = start[0].new_zeros(0)
-        return Solution(
-            start, nothing, nothing, residual, (start,) * len(record), residual[:, None] if trace else None
-        )
+        counts, residual = start[0].new_zeros(0, dtype=torch.int64), start[0].new_zeros(0)
+        no_steps = residual.view(0, 0) if trace else None
+        return Solution(start, counts, counts, residual, (start,) * len(record), no_steps, no_steps)
 
     first = _first_evaluation(problem)
     with torch.no_grad():
@@ -182,14 +181,17 @@ def solve(
 
     progress, device = loop.progress, value[0].device
     dtype = torch.promote_types(value[0].dtype, torch.float32)
-    return Solution(
+    solution = Solution(
         value=value,
         status=torch.as_tensor(progress.status(), device=device),
         steps=torch.as_tensor(progress.steps, device=device),
         residual=torch.as_tensor(progress.residual(), dtype=dtype, device=device),
         iterates=tuple(loop.recorded.get(step, value) for step in record),
-        trace=torch.as_tensor(np.stack(loop.history, axis=1), dtype=dtype, device=device) if trace else None,
     )
+    if trace:
+        traces = torch.as_tensor(np.stack(loop.history, axis=2), dtype=dtype, device=device)
+        solution.trace, solution.absolute_trace = traces
+    return solution
 
 
 def _first_evaluation(problem: Problem) -> Evaluation:

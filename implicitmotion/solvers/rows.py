@@ -1,5 +1,7 @@
 """Moving samples between batches."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -35,6 +37,24 @@ class Survivors:
             gaps, movers = self._gaps.to(tensor.device), self._movers.to(tensor.device)
             tensor.index_copy_(0, gaps, tensor.index_select(0, movers))
         return tensor[: self.count].detach()
+
+
+class PerSample:
+    """Holds tensors and arrays as attributes, batch first, and keeps their rows in step with the batch."""
+
+    buffers: ClassVar[tuple[str, ...]] = ()
+    """Attributes that share memory with nothing else, and so can shrink in place."""
+
+    def keep(self, survivors: Survivors) -> None:
+        """Forget the samples that compaction drops."""
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                take = survivors.take_in_place if name in self.buffers else survivors.take
+                setattr(self, name, take(value))
+            elif isinstance(value, np.ndarray):
+                setattr(self, name, value[survivors.order])
+            elif isinstance(value, PerSample):
+                value.keep(survivors)
 
 
 def copy_rows(target: Leaves, to_rows: np.ndarray, source: Leaves, from_rows: np.ndarray) -> None:

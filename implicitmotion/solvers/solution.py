@@ -29,6 +29,7 @@ class Solution:
         residual: (B,) `|f(z) - z| / |f(z)|` at the solver's best evaluation.
         iterates: One state for each step named in `record`.
         trace: (B, evaluations) the residual at every step, if it was asked for.
+        absolute_trace: Likewise `|f(z) - z|`.
     """
 
     value: Any
@@ -37,6 +38,7 @@ class Solution:
     residual: Tensor
     iterates: tuple[Any, ...] = ()
     trace: Tensor | None = None
+    absolute_trace: Tensor | None = None
     last_evaluation: tuple[Leaves, Leaves] | None = field(default=None, repr=False)
     # The graph holds this list and not the solution, which would be a cycle that keeps both alive.
     adjoints: list["Solution"] = field(default_factory=list, repr=False)
