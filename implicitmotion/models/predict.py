@@ -1,6 +1,7 @@
 """Forecasting one clip."""
 
 import math
+from dataclasses import replace
 
 import torch
 
@@ -29,7 +30,11 @@ def predict(
             positions = retarget.from_model(prediction, history)[0].to(history.device)
     finally:
         model.train(was_training)
-    return Motion(positions, motion.fps, motion.skeleton, motion.units, _source_until(motion, at))
+    source = motion.source
+    if source is not None:
+        # BVH export recovers the forecast's rotations starting from those of the last observed frame.
+        source = replace(source, values=source.values[frames_until(motion, at) - 1][None])
+    return Motion(positions, motion.fps, motion.skeleton, motion.units, source)
 
 
 def frames_until(motion: Motion, at: float | None) -> int:
@@ -59,7 +64,3 @@ def observe(motion: Motion, retarget: Retarget, at: float | None) -> Motion:
             f"gaps in {', '.join(names)}, which the model needs; choose another moment (--at) or fill them."
         )
     return observed
-
-
-def _source_until(motion: Motion, at: float | None) -> object:
-    return motion.source

@@ -101,3 +101,12 @@ def test_gaps_in_unmatched_joints_do_not_spread(has_tree):
     assert patched.isnan().any(-1).any(0).nonzero().tolist() == [[thumb]]
     assert (patched - whole).nan_to_num().norm(dim=-1).mean() < 1
     torch.testing.assert_close(whole, forecast(Drift(), skeleton, 30, positions[None])[0])
+
+
+def test_constant_joints_stay_put_and_coincident_ones_stay_together():
+    rig = Skeleton(["pinned", "a", "twin", "b"], [-1, 0, 1, 2])
+    history = torch.randn(1, 15, 4, 3).double()
+    history[:, :, 0], history[:, :, 2] = 5.0, history[:, :, 3]
+    positions = forecast(Drift(rig.subset(["a", "b"])), rig, 30, history)
+    assert (positions[:, :, 0] == 5).all()
+    assert torch.equal(positions[:, :, 2], positions[:, :, 3])

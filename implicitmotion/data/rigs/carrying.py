@@ -13,7 +13,8 @@ class Carrier:
     """Keeps each unmatched joint at its last offset from its nearest matched relative.
 
     That is its nearest matched ancestor, or else the matched joint nearest its root. A tree with no matched
-    joint, such as a loose marker, follows whichever is nearest in space.
+    joint, such as a loose marker, follows whichever is nearest in space. A joint that coincides with a
+    matched one stays on it, and one that stood exactly still while its relative moved stays where it is.
     """
 
     def __init__(self, skeleton: Skeleton, matched: Sequence[int]) -> None:
@@ -26,15 +27,17 @@ class Carrier:
             parent = skeleton.parents[joint]
             carriers[joint] = place.get(joint, carriers[parent] if parent >= 0 else highest.get(joint, -1))
         self._carriers, self._roots = torch.tensor(carriers), torch.tensor(roots)
-        self._has_strays = -1 in carriers
 
     def __call__(self, prediction: Tensor, history: Tensor) -> Tensor:
         """All joints `(B, F, J, 3)` from the matched ones `(B, F, Jm, 3)` and `history` `(B, T, J, 3)`."""
-        carriers, offsets = self.attach(history)
+        carriers, offsets = self._attach(history)
         index = carriers[:, None, :, None].expand(-1, prediction.shape[1], -1, 3)
-        return prediction.gather(2, index) + offsets[:, None]
+        carried = prediction.gather(2, index) + offsets[:, None]
+        still = (history == history[:, -1:]).all(3).all(1)
+        fixed = still & ~still[:, self.matched].gather(1, carriers)
+        return torch.where(fixed[:, None, :, None], history[:, -1:], carried)
 
-    def attach(self, history: Tensor) -> tuple[Tensor, Tensor]:
+    def _attach(self, history: Tensor) -> tuple[Tensor, Tensor]:
         """Each joint's carrier `(B, J)`, an index among the matched, and its offset `(B, J, 3)` from it.
 
         Both come from the last frame in which the joint was seen. If there is none, the offset is NaN.
@@ -44,8 +47,9 @@ class Carrier:
         windows = torch.arange(len(history), device=history.device)[:, None]
         places = history[windows, seen, torch.arange(history.shape[2], device=history.device)]
         matched = history[:, :, self.matched]
-        carriers = self._carriers.to(history.device).expand(len(history), -1)
-        if self._has_strays:
-            nearest = (places[:, :, None] - matched[windows, seen]).norm(dim=-1).argmin(-1)
-            carriers = torch.where(carriers < 0, nearest[:, self._roots], carriers)
+        distances, nearest = (places[:, :, None] - matched[windows, seen]).norm(dim=-1).min(-1)
+        carriers = self._carriers.to(history.device)
+        carriers = torch.where(carriers < 0, nearest[:, self._roots], carriers)
+        apart = (places != matched[windows, seen, carriers]).any(-1)
+        carriers = torch.where(apart & (distances == 0), nearest, carriers)
         return carriers, places - matched[windows, seen, carriers]

@@ -13,7 +13,7 @@ _PARTS = {
     "head": "head | skull | nose",
     "hip": "thigh upleg upperleg legupper legup uleg femur | | leg | hip",
     "knee": "knee shin calf shank lowerleg leglower leglow lowleg loleg lwrleg downleg foreleg tibia | leg",
-    "ankle": "ankle ank talocrural talus | foot",
+    "ankle": "ankle ank talocrural | foot | talus",
     "shoulder": "upperarm uparm armupper armup uarm humerus bicep | arm | shoulder shldr sho",
     "elbow": "elbow elb forearm lowerarm armlower armlow lowarm loarm lwrarm downarm farm | ulna radius",
     "wrist": "wrist wri | hand | palm",
@@ -66,4 +66,6 @@ def _parse(side: Side | None, stem: str) -> JointName:
         (word for word in words if word in _WORDS),
         key=lambda word: (word in _OTHER, word not in _WHOLE_LIMBS),
     )
-    return JointName(side, known[-1] if known else "", len(words) - bool(known))
+    # Exporters mark the dummy bones that they add with leading underscores.
+    extras = len(words) - bool(known) + stem.startswith("__")
+    return JointName(side, known[-1] if known else "", extras)
