@@ -42,7 +42,7 @@ class Dataset:
 
     def train_windows(self, past: int, future: int) -> Windows:
         """Every gap-free training window, on the predicted joints. Raises ValueError if there is none."""
-        return self._windows("train", past, future, self.joints.predicted)
+        return self.windows("train", past, future, self.joints.predicted)
 
     def test_windows(self, past: int, future: int, test_set: str = "all") -> Windows:
         """The windows of one of the protocol's test sets, on all joints."""
@@ -52,11 +52,11 @@ class Dataset:
                 f"{', '.join(self.protocol.test_sets)}."
             )
         if test_set == "all":
-            return self._windows("test", past, future)
+            return self.windows("test", past, future)
         drawn = first_predicted_frames(self.test, self.protocol.name, int(test_set))
-        return self._windows("test", past, future, starts=[[t - past for t in frames] for frames in drawn])
+        return self.windows("test", past, future, starts=[[t - past for t in frames] for frames in drawn])
 
-    def _windows(
+    def windows(
         self,
         split: str,
         past: int,
@@ -64,6 +64,7 @@ class Dataset:
         joints: Sequence[int] | None = None,
         starts: Sequence[Sequence[int]] | None = None,
     ) -> Windows:
+        """The windows of "train", "validation" or "test". Raises ValueError, with the cause, if there is none."""
         clips: tuple[Clip, ...] = getattr(self, split)
         if not clips:
             raise ValueError(f"The data has no {split} clips; give the folder that holds all its splits.")

@@ -3,9 +3,14 @@
 The blocks built on e3nn are in `implicitmotion.equivariant.irreps`.
 """
 
+from implicitmotion.equivariant.adapter import CorrectionAdapter
+from implicitmotion.equivariant.body_axes import BodyAxes
 from implicitmotion.equivariant.dct_coding import DCTDecoder, DCTEncoder
 from implicitmotion.equivariant.eqmotion_layer import EqMotionCell, EqMotionLayer
+from implicitmotion.equivariant.gated_cell import AdditiveInjection, GatedCell
 from implicitmotion.equivariant.injection import Injection, first_guess
+from implicitmotion.equivariant.joint_graph import JointGraph, mix_joints
+from implicitmotion.equivariant.kinematic_coding import KinematicEncoder, VelocityDecoder
 from implicitmotion.equivariant.messages import InteractionGraph, MessagePassing
 from implicitmotion.equivariant.mlp import MLP
 from implicitmotion.equivariant.state import Condition, State
@@ -13,19 +18,27 @@ from implicitmotion.equivariant.vectors import VectorGate, VectorLinear, VectorR
 
 __all__ = [
     "MLP",
+    "AdditiveInjection",
+    "BodyAxes",
     "Condition",
+    "CorrectionAdapter",
     "DCTDecoder",
     "DCTEncoder",
     "EqMotionCell",
     "EqMotionLayer",
+    "GatedCell",
     "Injection",
     "InteractionGraph",
+    "JointGraph",
+    "KinematicEncoder",
     "MessagePassing",
     "State",
     "VectorGate",
     "VectorLinear",
     "VectorReLU",
+    "VelocityDecoder",
     "centroid",
     "first_guess",
     "lengths",
+    "mix_joints",
 ]

@@ -19,3 +19,7 @@ class Condition(NamedTuple):
     """X_C, invariant weights between joints, batch first, in the layout that the cell expects."""
     velocities: Tensor | None = None
     """U, `(B, J, 3, C)`, for the cells that read it."""
+    axes: Tensor | None = None
+    """The body's own axes, as the columns of `(B, 3, 3)`, for the decoders that read them."""
+    mask: Tensor | None = None
+    """A dropout mask `(B, 1, hidden)`, the same in every iteration, for the cells that take one."""

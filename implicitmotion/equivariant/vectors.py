@@ -76,3 +76,13 @@ class VectorReLU(nn.Module):
         query, key = self.query(centred), self.key(centred)
         overlap = (query * key).sum(-2, keepdim=True).clamp_max(0)
         return centre + query - overlap / (key.square().sum(-2, keepdim=True) + 1e-4) * key
+
+
+def limit_lengths(vectors: Tensor, limit: float) -> Tensor:
+    """Shorten vectors `(..., 3, C)` smoothly, so that short ones hardly change and none exceeds `limit`."""
+    return vectors * torch.rsqrt(1 + vectors.square().sum(-2, keepdim=True) / limit**2)
+
+
+def compress(products: Tensor) -> Tensor:
+    """`s / sqrt(1 + |s|)`, which makes an inner product grow like a length."""
+    return products * torch.rsqrt(1 + products.abs())

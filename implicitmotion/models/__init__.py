@@ -1,1 +1,27 @@
-"""Named assemblies of the public parts."""
+"""Named assemblies of the public parts, their checkpoints, and their use on any clip."""
+
+from implicitmotion.models.baselines import BASELINES, constant_velocity, zero_velocity
+from implicitmotion.models.cell_stack import CellStack
+from implicitmotion.models.checkpoints import load, save
+from implicitmotion.models.eqmotion import EqMotion
+from implicitmotion.models.forecaster import Forecast, Forecaster
+from implicitmotion.models.motion_deq import MotionDEQ
+from implicitmotion.models.predict import predict
+from implicitmotion.models.progressive import ProgressiveTransformer
+from implicitmotion.models.retarget import Retarget
+
+__all__ = [
+    "BASELINES",
+    "CellStack",
+    "EqMotion",
+    "Forecast",
+    "Forecaster",
+    "MotionDEQ",
+    "ProgressiveTransformer",
+    "Retarget",
+    "constant_velocity",
+    "load",
+    "predict",
+    "save",
+    "zero_velocity",
+]

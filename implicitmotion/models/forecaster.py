@@ -10,7 +10,7 @@ from implicitmotion.codecs import BodyFrame
 from implicitmotion.data import Skeleton
 
 if TYPE_CHECKING:
-    from implicitmotion.layers import Solution
+    from implicitmotion.solvers import Solution
 
 DEFAULT_SPEED = 0.02
 """Everyday movement at 30 to 60 Hz, in body sizes a frame."""
@@ -56,6 +56,10 @@ class Forecaster(nn.Module):
 
     def hot_modules(self) -> list[nn.Module]:
         """The submodules that `fit` compiles."""
+        return []
+
+    def output_layers(self) -> list[nn.Module]:
+        """The linear maps that start small on purpose, which `fit` keeps away from Muon's full-size steps."""
         return []
 
     def check_history(self, history: Tensor) -> Tensor:

@@ -1,0 +1,43 @@
+"""The `demo` command."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def demo(
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The folder to write.", show_default="runs/demo, or the next free name"),
+    ] = None,
+    steps: Annotated[int, typer.Option(help="Training steps.")] = 1200,
+) -> None:
+    """Train on synthetic motion for about a minute, score it on unseen clips and write a 3D viewer."""
+    import rich
+    import torch
+
+    from implicitmotion.data.synthetic import synthetic_clips
+    from implicitmotion.models import MotionDEQ, predict
+    from implicitmotion.training import evaluate, fit
+    from implicitmotion.viz import write_forecast
+
+    if out is None:
+        out, number = Path("runs/demo"), 1
+        while out.exists():
+            number += 1
+            out = Path(f"runs/demo-{number}")
+    print("Training MotionDEQ on synthetic walking and gesturing.", file=sys.stderr)
+    seen, unseen = synthetic_clips(100, seconds=6, seed=0), synthetic_clips(8, seconds=6, seed=1)
+    torch.manual_seed(0)
+    model = fit(MotionDEQ(seen[0].skeleton, channels=16, features=64), seen, out, steps=steps)
+    print("Results on synthetic clips that training never saw:")
+    rich.print(evaluate(model, unseen))
+
+    clip, now = unseen[0], 90
+    forecast = predict(model, clip.crop(0, now))
+    observed, truth = clip.crop(now - 30, now), clip.crop(now, now + len(forecast))
+    for name in ("forecast.gif", "forecast.html"):
+        write_forecast(out / name, observed, forecast, truth, "MotionDEQ on synthetic motion")
+    print(f"Wrote the animation {out / 'forecast.gif'}. Open {out / 'forecast.html'} for the 3D viewer.")

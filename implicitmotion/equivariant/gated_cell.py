@@ -1,0 +1,71 @@
+"""A cell whose cost grows with the joints, not with their pairs (ours)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, silu
+
+from implicitmotion.equivariant.joint_graph import mix_joints
+from implicitmotion.equivariant.state import Condition, State
+from implicitmotion.equivariant.vectors import VectorLinear, compress
+
+
+class AdditiveInjection(nn.Module):
+    """`(G + X_G, H + X_H)`. `geometric=False` leaves X_G out and `pattern=False` leaves X_H out."""
+
+    def __init__(self, *, geometric: bool = True, pattern: bool = True) -> None:
+        super().__init__()
+        self.geometric, self.pattern = geometric, pattern
+
+    def forward(self, state: State, condition: Condition) -> State:
+        vectors, scalars = state
+        return (
+            vectors + condition.vectors if self.geometric else vectors,
+            scalars + condition.scalars if self.pattern else scalars,
+        )
+
+
+class GatedCell(nn.Module):
+    """Scalars read the vectors' inner products and gate them in return; a `JointGraph` mixes the joints.
+
+    With `(P, Q)` from the injection and Q layer-normalised: `U, V = W P`; `M = mix(V)`;
+    `H, gates = MLP([Q; mix(linear(Q)); <U, M>; <U, P>])`; `G = W (2 sigmoid(gates) [U; M])`, softly bounded
+    per joint. `channels` and `features / 2` must be multiples of the graph's heads.
+
+    >>> from implicitmotion.equivariant import JointGraph
+    >>> vectors, scalars = torch.randn(2, 17, 3, 8), torch.randn(2, 17, 16)
+    >>> condition = Condition(vectors, scalars, JointGraph(17, 16)(scalars))
+    >>> [tuple(part.shape) for part in GatedCell(8, 16)((vectors, scalars), condition)]
+    [(2, 17, 3, 8), (2, 17, 16)]
+    """
+
+    def __init__(self, channels: int, features: int, *, injection: nn.Module | None = None) -> None:
+        super().__init__()
+        self.hidden, self.widths = 2 * features, [features, 2 * channels]
+        self.injection = AdditiveInjection() if injection is None else injection
+        self.split_vectors = VectorLinear(channels, 2 * channels)
+        self.messages = nn.Linear(features, features // 2, bias=False)
+        self.expand = nn.Linear(features + features // 2 + 2 * channels, self.hidden)
+        self.contract = nn.Linear(self.hidden, sum(self.widths))
+        self.merge_vectors = VectorLinear(2 * channels, channels, gain=0.5)
+        with torch.no_grad():  # Small last layers start the cell as a contraction.
+            self.contract.weight.mul_(0.5)
+
+    def forward(self, state: State, condition: Condition) -> State:
+        vectors, scalars = self.injection(state, condition)
+        scalars = layer_norm(scalars, scalars.shape[-1:])
+        own, sent = self.split_vectors(vectors).chunk(2, dim=-1)
+        received = mix_joints(condition.graph, sent)
+        products = compress(torch.cat([(own * received).sum(2), (own * vectors).sum(2)], dim=-1))
+
+        heard = mix_joints(condition.graph, self.messages(scalars))
+        hidden = silu(self.expand(torch.cat([scalars, heard, products], dim=-1)))
+        if condition.mask is not None:
+            hidden = hidden * condition.mask
+        scalars, gates = self.contract(hidden).split(self.widths, dim=-1)
+
+        gated = (2 * torch.sigmoid(gates))[:, :, None] * torch.cat([own, received], dim=-1)
+        return _bounded(self.merge_vectors(gated).to(state[0].dtype)), scalars.to(state[1].dtype).contiguous()
+
+
+def _bounded(vectors: Tensor) -> Tensor:
+    return vectors * torch.rsqrt(1 + vectors.square().mean((2, 3), keepdim=True) / 4)

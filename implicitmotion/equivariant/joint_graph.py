@@ -1,0 +1,35 @@
+"""Pairwise work done once, so that a cell needs only a small matrix product to mix joints."""
+
+import torch
+from torch import Tensor, nn
+
+
+class JointGraph(nn.Module):
+    """Signed weights between joints, `(B, heads, J, J)`, from scalars `(B, J, D)`.
+
+    `A = A0 (1 + tanh(q k^T / sqrt(width)))`: a learned matrix for each head, modulated by the motion.
+
+    >>> graph = JointGraph(17, 16, heads=4)(torch.randn(2, 17, 16))
+    >>> mix_joints(graph, torch.randn(2, 17, 3, 8)).shape
+    torch.Size([2, 17, 3, 8])
+    """
+
+    def __init__(self, joints: int, features: int, *, heads: int = 8, width: int = 8) -> None:
+        super().__init__()
+        self.heads, self.width = heads, width
+        self.query_key = nn.Linear(features, 2 * heads * width)
+        # A sum over more joints starts no larger.
+        self.prior = nn.Parameter(torch.randn(heads, joints, joints) * 0.75 / joints**0.5)
+
+    def forward(self, scalars: Tensor) -> Tensor:
+        query, key = self.query_key(scalars).unflatten(-1, (2, self.heads, self.width)).permute(2, 0, 3, 1, 4)
+        return (self.prior * (1 + torch.tanh(query @ key.mT / self.width**0.5))).to(query.dtype)
+
+
+def mix_joints(graph: Tensor, features: Tensor) -> Tensor:
+    """Apply each head of `graph` `(B, heads, J, J)` to its share of the channels of vectors or scalars."""
+    batch, heads, joints, _ = graph.shape
+    axes = 3 if features.ndim == 4 else 1
+    by_head = features.reshape(batch, joints, axes, heads, features.shape[-1] // heads).permute(0, 3, 1, 2, 4)
+    mixed = (graph @ by_head.flatten(3)).view(by_head.shape)
+    return mixed.permute(0, 2, 3, 1, 4).reshape(features.shape)

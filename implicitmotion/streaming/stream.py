@@ -1,0 +1,202 @@
+"""A model's running state for a batch of people."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from implicitmotion.data import Skeleton
+from implicitmotion.data.rigs import JointMapping
+from implicitmotion.equivariant import State
+from implicitmotion.models import Forecast, Forecaster, MotionDEQ, Retarget
+from implicitmotion.solvers import Solution, Status
+
+
+class MissingFrameWarning(UserWarning):
+    """A frame lacked a joint that the model reads."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamForecast(Forecast):
+    """A forecast for every person. Those who are not `ready` `(B,)` have NaN positions."""
+
+    ready: Tensor
+
+
+class Stream:
+    """Forecasts from the latest frames of each person, starting each solve from their last fixed point.
+
+    Push one frame at a time, or rounds of `future` frames; after a whole round, a model with a correction
+    adapter is also told its last error. People are independent of each other.
+
+    Args:
+        model: it is only read, so many streams can share one.
+        skeleton, fps, mapping: the rig and rate of the frames, by default the model's own.
+        rtol: the tolerance of a warm solve whose window overlaps the last. Others use the model's.
+
+    Attributes:
+        past, future: how many frames a forecast needs and gives, at the stream's rate.
+        missing: `(B,)` whose frames in the last push had a gap.
+
+    >>> stream = Stream(MotionDEQ(Skeleton(["hip", "knee"], [-1, 0]), past=10, future=25))
+    >>> stream.push(torch.randn(1, 9, 2, 3)) is None
+    True
+    >>> stream.push(torch.randn(1, 1, 2, 3)).positions.shape
+    torch.Size([1, 25, 2, 3])
+    """
+
+    def __init__(
+        self,
+        model: Forecaster,
+        skeleton: Skeleton | None = None,
+        fps: float | None = None,
+        *,
+        mapping: JointMapping | None = None,
+        rtol: float = 0.05,
+    ) -> None:
+        self.model, self.skeleton = model, model.skeleton if skeleton is None else skeleton
+        self._retarget = Retarget(model, self.skeleton, fps, mapping)
+        self.past, self.future = self._retarget.past, self._retarget.future
+        self._implicit = model if isinstance(model, MotionDEQ) else None
+        if self._implicit is not None:
+            self._full_stop = self._implicit.layer.eval_stop or self._implicit.layer.stop
+            self._warm_stop = replace(self._full_stop, rtol=rtol)
+        self.reset()
+
+    def reset(self, people: int | Sequence[int] | Tensor | None = None) -> None:
+        """Forget some people, by index or mask; or everyone, after which the batch may change size."""
+        if people is None:
+            self._history: Tensor | None = None
+            self._state: State | None = None
+            self._last: Tensor | None = None
+            # Bookkeeping is in NumPy, where it costs a fraction of a torch call.
+            self._whole_frames = np.zeros(0, dtype=np.int64)
+            self._warm, self.missing = np.zeros(0, dtype=bool), np.zeros(0, dtype=bool)
+        elif self._history is not None and (rows := torch.as_tensor(people).cpu().numpy()).size:
+            try:
+                self._whole_frames[rows], self._warm[rows] = 0, False
+            except IndexError:
+                raise ValueError(
+                    f"the stream has {len(self._warm)} people, so it cannot reset {people}"
+                ) from None
+
+    def push(self, frames: Tensor | None) -> StreamForecast | None:
+        """Take the next frames `(B, n, J, 3)`, or None for one that never came, and forecast from them.
+
+        Returns None until someone has `past` whole frames in a row. A gap (NaN) in a joint that the model
+        reads issues a `MissingFrameWarning` and starts that person's count again.
+        """
+        with torch.no_grad():
+            if frames is None:
+                if self._history is None:
+                    return None
+                frames = torch.full_like(self._history[:, :1], torch.nan)
+            frames = self._checked(frames)
+            if frames.shape[1] == 0:
+                return None
+            history = self._append(frames)
+            ready = self._whole_frames >= self.past
+            # Until this forecast has succeeded, nothing is fit to start the next from.
+            warm, self._warm = self._warm & ready, np.zeros_like(ready)
+            if not ready.any():
+                return None
+            forecast = self._forecast(history, frames, ready, warm)
+            self._warm = ready.copy()
+            return forecast
+
+    def _checked(self, frames: Tensor) -> Tensor:
+        frames = torch.as_tensor(frames, dtype=self.model.speed.dtype, device=self.model.speed.device)
+        joints = len(self.skeleton)
+        if frames.ndim != 4 or frames.shape[2:] != (joints, 3):
+            raise ValueError(
+                f"expected frames of shape (people, frames, {joints} joints, 3), got {tuple(frames.shape)}"
+            )
+        if self._history is not None and len(frames) != len(self._history):
+            raise ValueError(
+                f"the stream has {len(self._history)} people, but got {len(frames)}; reset() it first"
+            )
+        return frames
+
+    def _append(self, frames: Tensor) -> Tensor:
+        people, count = frames.shape[:2]
+        if self._history is None:
+            self._history = frames.new_full((people, self.past, *frames.shape[2:]), torch.nan)
+            self._whole_frames, self._warm = np.zeros(people, dtype=np.int64), np.zeros(people, dtype=bool)
+        self._history = torch.cat([self._history[:, count:], frames[:, -self.past :]], dim=1)
+        gaps = ~np.isfinite(frames.cpu().numpy()[:, :, self._retarget.matched]).all((2, 3))
+        self.missing = gaps.any(1)
+        self._whole_frames += count
+        if self.missing.any():
+            self._whole_frames[self.missing] = gaps[self.missing, ::-1].argmax(1)
+            self._warm[self.missing] = False
+            warnings.warn(
+                f"A frame is missing or not finite for people {np.flatnonzero(self.missing).tolist()}; their "
+                f"forecasts resume after {self.past} whole frames.",
+                MissingFrameWarning,
+                stacklevel=3,
+            )
+        return self._history
+
+    def _forecast(
+        self, history: Tensor, frames: Tensor, ready: np.ndarray, warm: np.ndarray
+    ) -> StreamForecast:
+        # Warm and cold people are solved apart, so that each gets the answer that they would get alone.
+        groups = [(rows, is_warm) for rows, is_warm in ((warm, True), (ready & ~warm, False)) if rows.any()]
+        if groups[0][0].all():
+            positions, solution = self._solve(history, frames, slice(None), groups[0][1])
+        else:
+            indices = [torch.as_tensor(np.flatnonzero(rows), device=history.device) for rows, _ in groups]
+            parts = [
+                self._solve(history, frames, rows, group[1])
+                for rows, group in zip(indices, groups, strict=True)
+            ]
+            positions, solution = _scatter(parts, torch.cat(indices), len(history))
+        if self._implicit is not None and solution is not None:
+            self._state = solution.value
+            self._last = None if self._implicit.adapter is None else positions.clone()
+        return StreamForecast(positions, solution, ready=torch.as_tensor(ready, device=history.device))
+
+    def _solve(
+        self, history: Tensor, frames: Tensor, rows: Tensor | slice, warm: bool
+    ) -> tuple[Tensor, Solution | None]:
+        options: dict[str, Any] = {}
+        if self._implicit is not None:
+            options["stop"] = self._warm_stop if warm and frames.shape[1] < self.past else self._full_stop
+        if warm and self._state is not None:
+            options["start"] = self._state[0][rows], self._state[1][rows]
+            if self._last is not None and frames.shape[1] == self.future:
+                # Padded to a history's length, the error can be brought to the model's joints and rate.
+                error = (self._last[rows] - frames[rows])[:, -self.past :]
+                error = torch.nn.functional.pad(error, (0, 0, 0, 0, self.past - error.shape[1], 0))
+                options["error"] = self._retarget.to_model(error)
+        history = history[rows]
+        forecast = self.model(self._retarget.to_model(history), **options)
+        return self._retarget.from_model(forecast.positions, history), forecast.solution
+
+
+def _scatter(
+    parts: list[tuple[Tensor, Solution | None]], rows: Tensor, people: int
+) -> tuple[Tensor, Solution | None]:
+    """One answer for all people, from those of the groups that make up `rows`."""
+
+    def spread(pieces: Sequence[Tensor], fill: float) -> Tensor:
+        return (
+            pieces[0]
+            .new_full((people, *pieces[0].shape[1:]), fill)
+            .index_copy(0, rows, torch.cat(list(pieces)))
+        )
+
+    positions = spread([positions for positions, _ in parts], torch.nan)
+    solutions = [solution for _, solution in parts if solution is not None]
+    if not solutions:
+        return positions, None
+    return positions, Solution(
+        value=tuple(spread(pieces, 0) for pieces in zip(*(each.value for each in solutions), strict=True)),
+        status=spread([each.status for each in solutions], Status.NON_FINITE.value),
+        steps=spread([each.steps for each in solutions], 0),
+        residual=spread([each.residual for each in solutions], torch.nan),
+    )

@@ -1,0 +1,63 @@
+"""Matching data to a model."""
+
+import os
+from collections.abc import Sequence
+
+from implicitmotion.data import OWN_DATA, Clip, Dataset, Motion, Windows, load_dataset, select_joints, unify
+from implicitmotion.data.motion import same_rate
+from implicitmotion.data.rigs import match_joints
+from implicitmotion.data.splits import refuse_leaks, split_clips
+from implicitmotion.models import Forecaster
+
+Data = Dataset | str | os.PathLike[str] | Motion | Sequence[Motion | Clip]
+
+
+def as_clips(motions: Motion | Sequence[Motion | Clip]) -> list[Clip]:
+    motions = [motions] if isinstance(motions, Motion) else motions
+    if not len(motions) or not all(isinstance(motion, Motion | Clip) for motion in motions):
+        raise ValueError("expected a Dataset, a path, a Motion or a list of Motions as the data")
+    return [one if isinstance(one, Clip) else Clip(f"clip {i}", "all", one) for i, one in enumerate(motions)]
+
+
+def as_dataset(data: Data, window: int) -> Dataset:
+    """`data` split for training on windows of `window` frames."""
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return load_dataset(data, window=window)
+    clips = unify(as_clips(data))
+    splits, first = split_clips(clips, window), clips[0].motion
+    refuse_leaks(splits)
+    train, validation, test = (tuple(splits[name]) for name in ("train", "validation", "test"))
+    joints = select_joints([clip.motion for clip in clips])
+    return Dataset(train, validation, test, first.skeleton, first.fps, first.units, OWN_DATA, joints)
+
+
+def check_kind(model: Forecaster | type[Forecaster], angles: bool) -> None:
+    """Refuse joint angles to an equivariant model."""
+    if angles and model.equivariant:
+        raise ValueError(
+            f"{model.name} is equivariant: it treats each joint's three numbers as a position that turns and "
+            "shifts with the body, which joint angles do not. Use --model progressive for angles."
+        )
+
+
+def model_joints(model: Forecaster, dataset: Dataset) -> list[int]:
+    """The data's index for each of the model's joints, once the two are known to fit."""
+    angles = dataset.units == "rad"
+    check_kind(model, angles)
+    if angles != bool(model.options.get("angles")):
+        given, expected = ("angles", "positions") if angles else ("positions", "angles")
+        raise ValueError(f"the data holds joint {given}, but the model was built for {expected}")
+    if model.fps is not None and not same_rate(model.fps, dataset.fps):
+        raise ValueError(
+            f"the model was trained at {model.fps:g} Hz, but the data is at {dataset.fps:g} Hz; "
+            "use a model and data of one rate"
+        )
+    return match_joints(model.skeleton, dataset.skeleton)
+
+
+def training_windows(model: Forecaster, dataset: Dataset, future: int) -> Windows:
+    windows = dataset.windows("train", model.past, future, model_joints(model, dataset))
+    windows.skeleton = model.skeleton  # Whose names say which joints are each other's mirror image.
+    return windows

@@ -1,0 +1,74 @@
+"""One training step's loss."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from implicitmotion.equivariant import GatedCell
+from implicitmotion.models import Forecast, Forecaster, MotionDEQ
+from implicitmotion.training.losses import forecast_loss
+from implicitmotion.training.recipes import Recipe
+
+
+class Objective(nn.Module):
+    """A model with its loss, as one module so that DistributedDataParallel sees every use of its weights.
+
+    Attributes:
+        unit: the typical movement per frame in the data's units, by which errors are divided.
+        frames: how many future frames a training window needs.
+        statistics: the last batch's mean error and, for an implicit model, its solver steps and residual.
+    """
+
+    def __init__(self, model: Forecaster, recipe: Recipe) -> None:
+        super().__init__()
+        self.model, self.recipe = model, recipe
+        self.unit, self.frames = 1.0, model.future
+        self.statistics: dict[str, Tensor] = {}
+        self._hidden = next((cell.hidden for cell in model.modules() if isinstance(cell, GatedCell)), 0)
+        if recipe.dropout and not self._hidden:
+            raise ValueError(
+                f"dropout is for the fast preset's cell, which this {model.name} lacks; set it to 0"
+            )
+
+    def calibrate(self, history: Tensor, future: Tensor, *, fresh: bool) -> None:
+        """Take the data's scale from a sample of windows; a `fresh` model takes its own too."""
+        self.unit = float(history.diff(dim=1).norm(dim=-1).mean()) or 1.0
+        if fresh:
+            self.model.calibrate(history, future)
+
+    def forward(self, history: Tensor, future: Tensor, share: slice = slice(None)) -> Tensor:
+        """The loss on this process's `share` of a batch. Chance is drawn for all of it, as one process would."""
+        forecast = self.model(history[share], **self.draw_options(history, share))
+        return self.loss(forecast, future[share])
+
+    def draw_options(self, history: Tensor, share: slice) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        if isinstance(self.model, MotionDEQ) and self.recipe.budget is not None:
+            stop, (fewest, most) = self.model.layer.stop, self.recipe.budget
+            drawn = int(torch.randint(fewest, most + 1, (), device="cpu"))
+            options["stop"] = replace(stop, max_steps=min(drawn, stop.max_steps))
+        if self.recipe.dropout:
+            ones = history.new_ones(len(history), 1, self._hidden)
+            options["mask"] = nn.functional.dropout(ones, self.recipe.dropout)[share]
+        return options
+
+    def loss(self, forecast: Forecast, future: Tensor) -> Tensor:
+        recipe = self.recipe
+        squared = recipe.loss == "squared"
+        total, *earlier = (
+            forecast_loss(
+                positions, future, unit=self.unit, squared=squared, horizon_power=recipe.horizon_power
+            )
+            for positions in (forecast.positions, *forecast.iterates)
+        )
+        self.statistics = {"loss": total.detach() * self.unit ** (1 + squared)}
+        total = total + recipe.correction_weight * sum(earlier)
+        if (solution := forecast.solution) is not None:
+            self.statistics["solver_steps"] = solution.steps.float().mean()
+            if recipe.residual_weight:
+                residual = solution.residual_loss.mean()
+                self.statistics["residual"] = residual.detach()
+                total = total + recipe.residual_weight * residual
+        return total

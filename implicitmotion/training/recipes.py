@@ -1,0 +1,121 @@
+"""Training settings, and each model's defaults."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, get_args, get_origin, get_type_hints
+
+from implicitmotion.models import Forecaster
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is trained. The defaults are the fast MotionDEQ's; docs/training.md explains each."""
+
+    pace: float = 54.0
+    """The default budget, in steps, is this times the square root of the number of windows."""
+    batch: int = 64
+    """Windows a step, over all processes."""
+    balance: float = 1.0
+    """1 draws actions equally often, 0 draws windows equally often."""
+
+    learning_rate: float = 0.003
+    matrix_learning_rate: float = 0.01
+    """Muon's, for the hidden matrices. At 0, AdamW trains those too."""
+    weight_decay: float = 0.1
+    warmup: int = 100
+    epoch_decay: float | None = None
+    """What each epoch multiplies the learning rate by. None means a linear decay to zero."""
+    clip: float = 1.0
+    """The largest gradient norm. The loss is in typical movements a frame, whatever the data's unit."""
+
+    loss: Literal["distance", "squared"] = "distance"
+    horizon_power: float = 0.7
+    """Future frame t is weighted by t to minus this, so that far frames do not drown near ones."""
+    residual_weight: float = 1.0
+    correction_weight: float = 0.8
+    budget: tuple[int, int] | None = (1, 4)
+    """The range from which each step draws its solver evaluations. None leaves the model's own."""
+    dropout: float = 0.1
+
+    mirror: float = 0.5
+    """The share of windows with left and right swapped."""
+    reverse: float = 0.3
+    """The share of windows played backwards."""
+    speed_change: float = 0.25
+    """The largest logarithm of the factor by which a window is sped up or slowed."""
+    blend: float = 0.5
+    """The most that half of the windows are blended with another."""
+    other_bodies: float = 0.0
+    """The share of `HUMANOID` windows moved onto other proportions."""
+    noise: float = 0.0
+    """The share of histories with sensor noise."""
+
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    compile: bool | None = None
+    """None compiles where a compiler works and the run is long enough to repay it."""
+
+    def __post_init__(self) -> None:
+        for name, hint in get_type_hints(Recipe).items():
+            value = getattr(self, name)
+            if get_origin(hint) is Literal and value not in get_args(hint):
+                raise ValueError(f"{name} must be one of {', '.join(get_args(hint))}, not {value!r}")
+            if hint in (int, float) and not (isinstance(value, int | hint) and 0 <= value < math.inf):
+                raise ValueError(f"{name} must be a finite {hint.__name__} of 0 or more, not {value!r}")
+        if self.batch < 1 or self.dropout >= 1:
+            raise ValueError(
+                f"batch must be 1 or more and dropout under 1, not {self.batch} and {self.dropout}"
+            )
+        match self.budget:
+            case None:
+                pass
+            case [int(fewest), int(most)] if 1 <= fewest <= most:
+                object.__setattr__(self, "budget", (fewest, most))
+            case _:
+                raise ValueError(
+                    f"budget must be [fewest, most] evaluations, such as [1, 4], not {self.budget!r}"
+                )
+
+    def default_steps(self, windows: int) -> int:
+        """More data earns more steps, but fewer epochs."""
+        return max(100, int(round(self.pace * math.sqrt(windows), -2)))
+
+
+_FAST = Recipe()
+RECIPES: dict[str, Recipe] = {
+    "motiondeq": _FAST,
+    "stack": _FAST,
+    "humanoid": replace(_FAST, reverse=0.0, blend=0.0, dropout=0.0, other_bodies=0.6, noise=0.25),
+    "motiondeq-paper": replace(_FAST, dropout=0.0),
+    "eqmotion": replace(_FAST, dropout=0.0),
+    "progressive": replace(_FAST, dropout=0.0),
+    "adapter": replace(_FAST, pace=10.0, budget=(5, 5), dropout=0.0, residual_weight=0.0),
+    "as-published": Recipe(
+        batch=100,
+        balance=0.0,
+        learning_rate=5e-4,
+        matrix_learning_rate=0.0,
+        weight_decay=0.0,
+        warmup=0,
+        epoch_decay=0.98,
+        loss="squared",
+        horizon_power=0.0,
+        residual_weight=0.0,
+        budget=None,
+        dropout=0.0,
+        mirror=0.0,
+        reverse=0.0,
+        speed_change=0.0,
+        blend=0.0,
+        precision="float32",
+    ),
+}
+
+
+def command_name(model: Forecaster) -> str:
+    """What `--model` calls this model."""
+    return "motiondeq-paper" if model.options.get("preset") == "paper" else model.name
+
+
+def default_recipe(model: Forecaster) -> Recipe:
+    """The recipe that `fit` uses when given none."""
+    return RECIPES.get(command_name(model), replace(_FAST, dropout=0.0))
