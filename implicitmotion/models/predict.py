@@ -4,10 +4,13 @@ import math
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
-from implicitmotion.data import Motion
+from implicitmotion.data import Motion, Skeleton
 from implicitmotion.data.rigs import JointMapping
-from implicitmotion.models.forecaster import Forecaster
+from implicitmotion.models.baselines import BASELINES
+from implicitmotion.models.checkpoints import load
+from implicitmotion.models.forecaster import Forecast, Forecaster
 from implicitmotion.models.retarget import Retarget
 
 
@@ -21,7 +24,7 @@ def predict(
     themselves; see `Retarget`.
     """
     retarget = Retarget(model, motion.skeleton, motion.fps, mapping)
-    observed = observe(motion, retarget, at)
+    observed = _observe(motion, retarget, at)
     history = observed.positions[None]
     was_training = model.training
     try:
@@ -37,6 +40,20 @@ def predict(
     return Motion(positions, motion.fps, motion.skeleton, motion.units, source)
 
 
+def load_for(name: str, skeleton: Skeleton, fps: float) -> Forecaster:
+    """What `load` gives, or for a baseline's name a model that forecasts one second of this rig."""
+    return _Baseline(name, skeleton, fps) if name in BASELINES else load(name)
+
+
+class _Baseline(Forecaster):
+    def __init__(self, name: str, skeleton: Skeleton, fps: float) -> None:
+        super().__init__(skeleton, past=2, future=max(1, round(fps)), options={})
+        self.rule, self.fps = BASELINES[name], fps
+
+    def forward(self, history: Tensor) -> Forecast:
+        return Forecast(self.rule(self.check_history(history), self.future).contiguous())
+
+
 def frames_until(motion: Motion, at: float | None) -> int:
     """How many frames come before `at` seconds."""
     if at is None:
@@ -46,7 +63,7 @@ def frames_until(motion: Motion, at: float | None) -> int:
     return round(at * motion.fps)
 
 
-def observe(motion: Motion, retarget: Retarget, at: float | None) -> Motion:
+def _observe(motion: Motion, retarget: Retarget, at: float | None) -> Motion:
     """The frames that the model sees of `motion` at `at` seconds."""
     stop = frames_until(motion, at)
     if stop < retarget.past:

@@ -46,7 +46,9 @@ def write_gif(scene: Scene, path: Path) -> None:
             artist.remove()
         images.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
     # One palette for all frames, so that the file stores only what moves.
-    palette = Image.fromarray(np.vstack([images[0], images[-1]])).quantize(64, Image.Quantize.MAXCOVERAGE)
+    palette = Image.fromarray(np.vstack([np.asarray(images[end]) for end in (0, -1)])).quantize(
+        64, Image.Quantize.MAXCOVERAGE
+    )
     first, *others = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
     durations = [1000 // _GIF_RATE] * len(others) + [600]
     first.save(path, "GIF", save_all=True, append_images=others, duration=durations, loop=0)

@@ -48,14 +48,14 @@ def plot_residuals(
 ) -> "Figure":
     """Relative residual after each evaluation, for each named solver.
 
-    An entry is `(steps,)`, or `(steps, B)` for a batch: then the line is the median, in a band from the best
-    sample to the worst.
+    An entry is `(steps,)` or a `Solution.trace` `(B, steps)`. The line is the median sample, in a band from
+    the best to the worst.
     """
     figure, (axes,) = _panels(1)
     for name, values in residuals.items():
-        history = np.asarray(values, dtype=float)
-        low, median, high = np.quantile(history.reshape(len(history), -1), [0, 0.5, 1], axis=1)
-        steps = np.arange(1, len(history) + 1)
+        history = np.atleast_2d(np.asarray(values, dtype=float))
+        low, median, high = np.nanquantile(history, [0, 0.5, 1], axis=0)
+        steps = np.arange(1, len(median) + 1)
         (line,) = axes.plot(steps, median, label=name)
         axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     if tolerance is not None:

@@ -98,6 +98,17 @@ CONVENTIONS = {
         "*spine spine.001 spine.002 spine.003 spine.004 spine.005 *spine.006; spine pelvis.{};"
         "spine *thigh.{} *shin.{} *foot.{} toe.{}; spine.003 shoulder.{} *upper_arm.{} *forearm.{} *hand.{}",
     ),
+    "auto-rig-pro": (
+        LETTERS,
+        "*root.x spine_01.x neck.x *head.x; root.x *thigh_stretch.{} *leg_stretch.{} *foot.{};"
+        "spine_01.x shoulder.{} *arm_stretch.{} *forearm_stretch.{} *hand.{}; arm_stretch.{} arm_twist.{}",
+    ),
+    "motive": (
+        CAPITALS,
+        "*Hip Ab Chest Neck *Head; Hip *{}Thigh *{}Shin *{}Foot {}Toe;"
+        "Chest {}Shoulder *{}UArm *{}FArm *{}Hand",
+        "Skeleton_",
+    ),
     "vrm": (
         CAPITALS,
         "Root *C_Hips C_Spine C_Chest C_Neck *C_Head; C_Hips *{}_UpperLeg *{}_LowerLeg *{}_Foot;"

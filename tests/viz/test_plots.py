@@ -18,7 +18,7 @@ def test_errors_get_a_line_each_and_are_saved(tmp_path):
 
 
 def test_a_batch_of_residuals_is_drawn_as_its_median_on_a_log_scale():
-    (axes,) = plot_residuals({"Anderson": [[1, 2, 9], [0.1, 0.2, 0.9]]}, tolerance=1e-3).axes
+    (axes,) = plot_residuals({"Anderson": [[1, 0.1], [2, 0.2], [9, 0.9]]}, tolerance=1e-3).axes
     np.testing.assert_allclose(axes.lines[0].get_xydata(), [[1, 2], [2, 0.2]])
     assert axes.get_yscale() == "log"
 

@@ -135,11 +135,13 @@ def _candidates(
     rig: Skeleton, names: list[JointName], side: Side | None, part: str, roles: dict[str, int]
 ) -> dict[int, tuple[int, int, int]]:
     """The free joints that could be this part, each with its cost, cheapest first."""
-    costs = {
-        joint: (name.extras, RANKS[part][name.word], rig.depths[joint])
-        for joint, name in enumerate(names)
-        if name.side == side and name.word in RANKS[part] and joint not in roles.values()
-    }
+    costs = {}
+    for joint, name in enumerate(names):
+        if name.side == side and name.word in RANKS[part] and joint not in roles.values():
+            rank = RANKS[part][name.word]
+            # Extra words mark a helper ("wrist_inner"), yet "arm_stretch" must beat the collar, "shoulder".
+            doubt = name.extras + (2 * rank if part in ("hip", "shoulder") else 0)
+            costs[joint] = (doubt, rank, rig.depths[joint])
     return dict(sorted(costs.items(), key=lambda item: item[1])[:_CANDIDATES])
 
 
@@ -183,8 +185,9 @@ def _fork(rig: Skeleton, roles: dict[str, int], part: str) -> list[int]:
 def _find_pelvis(rig: Skeleton, names: list[JointName], roles: dict[str, int]) -> int | None:
     fork = _fork(rig, roles, "hip")
     # A "root" above the fork is a helper that stays on the floor, but a Biped hangs its legs from the spine.
-    named = [joint for joint in fork if RANKS["pelvis"].get(names[joint].word) in (0, 1)]
-    return next(iter([*named, *fork, *_candidates(rig, names, None, "pelvis", roles)]), None)
+    candidates = _candidates(rig, names, None, "pelvis", roles)
+    named = [joint for joint, (_, rank, _) in candidates.items() if rank < 2]
+    return next(iter([*(joint for joint in fork if joint in named), *named, *fork, *candidates]), None)
 
 
 def _find_head(rig: Skeleton, names: list[JointName], roles: dict[str, int]) -> int | None:

@@ -10,13 +10,13 @@ from implicitmotion.data.skeleton import Skeleton
 # "Hip" and "shoulder" come last: beside a thigh or an upper arm they mean the hip bone and the collar.
 _PARTS = {
     "pelvis": "pelvis | hips hip midhip hipcenter hipcentre spinebase sacrum | waist root torso cog",
-    "head": "head | skull | nose",
+    "head": "head | skull skullbase | nose",
     "hip": "thigh upleg upperleg legupper legup uleg femur | | leg | hip",
     "knee": "knee shin calf shank lowerleg leglower leglow lowleg loleg lwrleg downleg foreleg tibia | leg",
     "ankle": "ankle ank talocrural | foot | talus",
     "shoulder": "upperarm uparm armupper armup uarm humerus bicep | arm | shoulder shldr sho",
     "elbow": "elbow elb forearm lowerarm armlower armlow lowarm loarm lwrarm downarm farm | ulna radius",
-    "wrist": "wrist wri | hand | palm",
+    "wrist": "wrist wri radiocarpal | hand | palm",
 }
 RANKS = {
     part: {word: rank for rank, words in enumerate(tiers.split("|")) for word in words.split()}
