@@ -5,6 +5,10 @@ They read the weights of the shipped blocks, so they are both the tests' oracle 
 
 import torch
 from torch.nn.functional import silu
+from torchdeq import get_deq
+
+from implicitmotion.codecs import BodyFrame, decompose
+from implicitmotion.equivariant import Condition, first_guess
 
 
 def bar(G):
@@ -83,3 +87,50 @@ def graph(weights, G, h):
     heard = mean_over_others(activated_mlp(weights.edge, edges(h, d)))
     n = activated_mlp(weights.node, torch.cat([h, heard], dim=-1))
     return activated_mlp(weights.category, edges(n, d)).softmax(dim=-1)
+
+
+def condition(weights, X, speed):
+    """X_G, X_H, X_C and U of a centred history X, with the weights of a DCTEncoder."""
+    V = X.diff(dim=1) / speed
+    X_G = mix(weights.positions, weights.position_dct.encode(X).permute(0, 2, 3, 1))
+    U = mix(weights.velocities, weights.velocity_dct.encode(V).permute(0, 2, 3, 1))
+    _, rho, delta = decompose(X / speed, softening=0.01)
+    pattern = [weights.rho(rho.mT), weights.delta(delta.mT), weights.tokens.expand(len(X), -1, -1)]
+    X_H = activated_mlp(weights.scalars, torch.cat(pattern, dim=-1))
+    return Condition(X_G, X_H, graph(weights.graph, torch.cat([X_G, U], dim=-1), X_H), U)
+
+
+def explicit_model(model, history):
+    """The four-layer explicit model's forecast (B, future, J, 3), with the weights of an EqMotion."""
+    frame = BodyFrame.of(history)
+    X = frame.encode(history)
+    given = condition(model.encoder, X, model.speed)
+    state = given.vectors, given.scalars
+    for weights in model.layers:
+        state = layer(weights, state, given)
+    return frame.decode(model.decoder(state, given, X, model.speed))
+
+
+def implicit_model(model, history, iterations=20):
+    """MotionDEQ's four supervised forecasts, the fixed point's last, with the paper preset's weights.
+
+    This is the paper's recipe on torchdeq: Anderson for all `iterations`, and the two-step gradient.
+    """
+    frame = BodyFrame.of(history)
+    X = frame.encode(history)
+    given = condition(model.encoder, X, model.speed)
+    cell = model.layer.cell
+    deq = get_deq(
+        core="indexing", f_solver="anderson", f_max_iter=iterations, f_tol=0.0, n_states=4, grad=[2]
+    )
+    start = first_guess(X, given.vectors.shape[-1], given.scalars.shape[-1])
+    states, _ = deq(lambda G, H: layer(cell.layer, injection(cell.injection, (G, H), given), given), start)
+    return [frame.decode(model.decoder(state, given, X, model.speed)) for state in states]
+
+
+def implicit_loss(model, history, future, iterations=20):
+    """The fixed point's squared error, plus 0.8 times that of each earlier iterate."""
+    *earlier, last = (
+        (forecast - future).square().mean() for forecast in implicit_model(model, history, iterations)
+    )
+    return last + 0.8 * sum(earlier)

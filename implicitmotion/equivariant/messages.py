@@ -71,7 +71,9 @@ class MessagePassing(nn.Module):
         distances = pairs.distances(vectors)
         first, second = (mlp.over(pairs, scalars, distances) for mlp in self.categories)
         graph = graph.to(first.dtype)
-        pull = pairs.pull(self.strength(graph[..., :1] * first + graph[..., 1:2] * second), vectors)
+        pull = pairs.pull(
+            self.strength(torch.addcmul(graph[..., :1] * first, graph[..., 1:2], second)), vectors
+        )
         if self.edge is None:
             return (pull,)
         return pull, pairs.mean(self.edge.over(pairs, scalars, distances))

@@ -1,7 +1,12 @@
 """The two-layer perceptron that the papers apply to invariant scalars."""
 
+import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.autograd.forward_ad import unpack_dual
+from torch.nn.functional import linear, silu
+
+FUSE_FROM = 2**16
+"""How many input values make oneDNN's set-up worth its cost."""
 
 
 class MLP(nn.Module):
@@ -14,5 +19,30 @@ class MLP(nn.Module):
         self.activated = activated
 
     def forward(self, scalars: Tensor) -> Tensor:
-        result = self.second(silu(self.first(scalars)))
-        return silu(result) if self.activated else result
+        return self.finish(dense(scalars, self.first.weight, self.first.bias, activated=True))
+
+    def finish(self, hidden: Tensor) -> Tensor:
+        """The second layer alone."""
+        return dense(hidden, self.second.weight, self.second.bias, activated=self.activated)
+
+
+def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, activated: bool = False) -> Tensor:
+    """A linear map, then SiLU if `activated`: one oneDNN kernel where that is quicker and safe."""
+    if _can_fuse(x, weight, bias):
+        activation = "swish" if activated else "none"
+        return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, activation, [], "")
+    result = linear(x, weight, bias)
+    return silu(result) if activated else result
+
+
+def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    # The kernel has no derivative in either mode, and bfloat16 products go to oneDNN anyway.
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        return False
+    return (
+        x.numel() >= FUSE_FROM
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and torch.backends.mkldnn.is_available()
+        and all(tensor is None or unpack_dual(tensor).tangent is None for tensor in (x, weight, bias))
+    )

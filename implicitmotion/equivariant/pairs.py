@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, silu
+from torch.nn.functional import silu
 
-from implicitmotion.equivariant.mlp import MLP
+from implicitmotion.equivariant.mlp import MLP, dense
 from implicitmotion.equivariant.vectors import lengths
 
 PAIRS_IN_CACHE = 5000
@@ -74,8 +74,6 @@ class PairMLP(MLP):
 
     def over(self, pairs: Pairs, scalars: Tensor, symmetric: Tensor) -> Tensor:
         own, other, shared = self.first.weight.split(self.widths, dim=1)
-        hidden = pairs.ordered(linear(symmetric, shared))
-        hidden = (
-            hidden + linear(scalars, own, self.first.bias).unsqueeze(2) + linear(scalars, other).unsqueeze(1)
-        )
-        return silu(self.second(silu(hidden)))
+        hidden = pairs.ordered(dense(symmetric, shared)) + dense(scalars, own, self.first.bias).unsqueeze(2)
+        hidden += dense(scalars, other).unsqueeze(1)
+        return self.finish(silu(hidden, inplace=not hidden.requires_grad))

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from benchmarks import literal
 from implicitmotion.equivariant import (
+    MLP,
     Condition,
     DCTDecoder,
     DCTEncoder,
@@ -55,6 +56,14 @@ def test_layer_is_as_close_to_the_literal_one_as_its_precision_allows(bfloat16, 
         results = layer(*arguments)
     for result, expected in zip(results, literal.layer(layer, *arguments), strict=True):
         assert (result - expected).norm() < tolerance * expected.norm()
+
+
+def test_forward_derivatives_survive_no_grad_at_the_size_where_kernels_fuse():
+    mlp, (x, tangent) = MLP(64, 64, 64, activated=True), torch.randn(2, 2048, 64)
+    expected = torch.func.jvp(lambda x: literal.activated_mlp(mlp, x), (x,), (tangent,))
+    with torch.no_grad():
+        assert_close(torch.func.jvp(mlp, (x,), (tangent,)), expected)
+        assert_close(mlp(x), expected[0])
 
 
 def test_injection_equals_the_literal_one():
