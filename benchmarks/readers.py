@@ -95,7 +95,7 @@ def growth(folder: Path, megabytes: list[float]) -> None:
 
 def main(quick: bool = False) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        against_bvhio(Path(folder), [10] if quick else [30, 300, 3000], 0.01 if quick else 0.5)
+        against_bvhio(Path(folder), [10] if quick else [30, 300, 1000], 0.01 if quick else 0.5)
         growth(Path(folder), [0.1, 0.5] if quick else [5, 50, 500])
 
 

@@ -42,8 +42,9 @@ def test_an_unknown_joint_gets_suggestions():
 
 PAIRS = (
     "LeftArm RightArm, left_hip right_hip, handLeft handRight, LEFTLEG RIGHTLEG, leftEye rightEye, "
-    "mixamorig:LeftUpLeg mixamorig:RightUpLeg, rig_l:LeftFoot rig_l:RightFoot, thigh_l thigh_r, foot.L foot.R, "
-    "L_Femur R_Femur, lShldr rShldr, LHipJoint RHipJoint, lfemur rfemur, lankle rankle, LASI RASI, LIPS RIPS, "
+    "mixamorig:LeftUpLeg mixamorig:RightUpLeg, rig_l:LeftFoot rig_l:RightFoot, "
+    "thigh_l thigh_r, foot.L foot.R, LASI RASI, LIPS RIPS, "
+    "L_Femur R_Femur, lShldr rShldr, LHipJoint RHipJoint, lfemur rfemur, lankle rankle, "
     "ASISl ASISr, HandL HandR, toe.L.001 toe.R.001, Sub:LLFC Sub:RLFC, lRing1 rRing1, LtKnee RtKnee, "
     "Bip01-L-Calf Bip01-R-Calf, LAnkleMedial RankleMedial, LeftToeBase_end RightToeBase_end, l_ear r_ear"
 )

@@ -26,7 +26,9 @@ def _open(path: Path) -> Iterator[IO[bytes]]:
         except MotionFileError:
             raise
         except (*_DAMAGE, tokenize.TokenError, zipfile.BadZipFile, zlib.error) as error:
-            raise MotionFileError(path, f"it is truncated or no {path.suffix} file ({error}).") from error
+            raise MotionFileError(
+                path, f"it is truncated or no {path.suffix} file ({error!s:.120})."
+            ) from error
 
 
 def _read_array(path: Path, handle: IO[bytes], size: int) -> np.ndarray:

@@ -58,7 +58,7 @@ def spread_frames(lines: Lines, positions: np.ndarray, numbers: np.ndarray, plac
 def marker_motion(positions: np.ndarray, fps: float, names: Sequence[str], units: str | None) -> Motion:
     """Unconnected markers (T, J, 3). A sample that lacks a coordinate, or was lost to zero, is a gap."""
     positions[np.isnan(positions).any(-1)] = np.nan
-    at_origin = ~positions.any(-1)
+    at_origin = np.logical_not(positions.any(-1))
     for marker in np.flatnonzero(at_origin.any(0)):
         if _jumps_to_origin(positions[:, marker], at_origin[:, marker]):
             positions[at_origin[:, marker], marker] = np.nan

@@ -1,6 +1,7 @@
 """The project's own .npz file, and bare .npy arrays."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def read_npz(path: Path, fps: float | None) -> Motion:
         "parents": (joints, "iu"),
         "units": (1, "US"),
     }
-    values = {}
+    values: dict[str, list[Any]] = {}
     for name, array in arrays.items():
         size, kinds = expected[name]
         if array.size != size or array.dtype.kind not in kinds:

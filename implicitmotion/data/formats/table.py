@@ -3,6 +3,7 @@
 import csv
 import re
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -94,7 +95,7 @@ def write_csv(motion: Motion, path: Path) -> None:
     unit = f" ({motion.units})" if motion.units else ""
     labels = ["time", *(f"{escape(name)}_{axis}{unit}" for name in motion.skeleton.names for axis in "xyz")]
     # A spreadsheet set to semicolons or spaces must not cut a name in two and find a formula.
-    quoting = csv.QUOTE_ALL if re.search(r"[;=+@|]", "".join(labels)) else csv.QUOTE_MINIMAL
+    quoting: Literal[0, 1] = csv.QUOTE_ALL if re.search(r"[;=+@|]", "".join(labels)) else csv.QUOTE_MINIMAL
     row = ",".join(["%.12g"] + ["%.9g"] * (len(labels) - 1)) + "\n"
     with path.open("w", encoding="utf-8", newline="") as handle:
         csv.writer(handle, quoting=quoting, lineterminator="\n").writerow(labels)

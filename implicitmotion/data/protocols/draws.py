@@ -14,7 +14,7 @@ def first_predicted_frames(clips: Sequence[Clip], protocol: str, per_action: int
     """For each test clip of "cmu" or "h36m", the frames at which its drawn forecasts begin."""
     if protocol == "cmu":
         return [_draw([clip], per_action, low=0, margin=75)[0] for clip in clips]
-    drawn = {}
+    drawn: dict[str, list[int]] = {}
     for action in dict.fromkeys(clip.action for clip in clips):
         takes = [clip for clip in clips if clip.action == action]
         if len(takes) != 2:
