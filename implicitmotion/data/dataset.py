@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
 from implicitmotion.data.clips import Clip, load_clips, name_some, unify
 from implicitmotion.data.protocols import (
     BENCHMARKS,
@@ -72,8 +74,8 @@ class Dataset:
         if len(windows):
             return windows
         if windows.skipped:
-            missing = sum(clip.motion.gaps.sum(0) for clip in clips)
-            worst = sorted(zip(missing.tolist(), self.skeleton.names, strict=True), reverse=True)  # type: ignore[union-attr]
+            missing = torch.stack([clip.motion.gaps.sum(0) for clip in clips]).sum(0).tolist()
+            worst = sorted(zip(missing, self.skeleton.names, strict=True), reverse=True)
             raise ValueError(
                 f"All {windows.skipped} {split} windows touch a gap, most often in "
                 f"{name_some([name for count, name in worst if count])}. Fill or remove those markers."
