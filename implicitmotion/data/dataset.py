@@ -66,7 +66,7 @@ class Dataset:
         joints: Sequence[int] | None = None,
         starts: Sequence[Sequence[int]] | None = None,
     ) -> Windows:
-        """The windows of "train", "validation" or "test". Raises ValueError, with the cause, if there is none."""
+        """The windows of "train", "validation" or "test". If there is none, a ValueError says why."""
         clips: tuple[Clip, ...] = getattr(self, split)
         if not clips:
             raise ValueError(f"The data has no {split} clips; give the folder that holds all its splits.")
