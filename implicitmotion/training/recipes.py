@@ -81,12 +81,14 @@ class Recipe:
 
 
 _FAST = Recipe()
+# EqMotion's layer is costly, so these runs are short, and nothing but the residual loss makes it contract.
+_PAIRWISE = replace(_FAST, pace=16.0, batch=16, budget=(1, 3), residual_weight=10.0, dropout=0.0, blend=0.0)
 RECIPES: dict[str, Recipe] = {
     "motiondeq": _FAST,
     "stack": _FAST,
     "humanoid": replace(_FAST, reverse=0.0, blend=0.0, dropout=0.0, other_bodies=0.6, noise=0.25),
-    "motiondeq-paper": replace(_FAST, dropout=0.0),
-    "eqmotion": replace(_FAST, dropout=0.0),
+    "motiondeq-paper": _PAIRWISE,
+    "eqmotion": _PAIRWISE,
     "progressive": replace(_FAST, dropout=0.0),
     "adapter": replace(_FAST, pace=10.0, budget=(5, 5), dropout=0.0, residual_weight=0.0),
     "as-published": Recipe(
