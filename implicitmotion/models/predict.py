@@ -1,12 +1,13 @@
 """Forecasting one clip."""
 
 import math
+import warnings
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from implicitmotion.data import Motion, Skeleton
+from implicitmotion.data import Motion, Skeleton, calibration_frames
 from implicitmotion.data.rigs import JointMapping
 from implicitmotion.models.baselines import BASELINES
 from implicitmotion.models.checkpoints import load
@@ -23,6 +24,8 @@ def predict(
     `round(at * fps)` of the clip. `mapping` names the rig's joints where they cannot be matched by
     themselves; see `Retarget`.
     """
+    if model.units == "rad" and motion.units != "rad":
+        raise ValueError("The model forecasts joint angles, but the clip holds positions; use another model.")
     retarget = Retarget(model, motion.skeleton, motion.fps, mapping)
     observed = _observe(motion, retarget, at)
     history = observed.positions[None]
@@ -79,5 +82,11 @@ def _observe(motion: Motion, retarget: Retarget, at: float | None) -> Motion:
         raise ValueError(
             f"The history from {(stop - retarget.past) / motion.fps:.3f} to {stop / motion.fps:.3f} s has "
             f"gaps in {', '.join(names)}, which the model needs; choose another moment (--at) or fill them."
+        )
+    if (still := calibration_frames(motion)) > stop - retarget.past:
+        warnings.warn(
+            f"The history reaches into a calibration pose in the clip's first {still} frame(s), which will "
+            f"spoil the forecast; use --at from {(still + retarget.past) / motion.fps:.3f} s on.",
+            stacklevel=3,
         )
     return observed

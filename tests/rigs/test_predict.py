@@ -38,6 +38,20 @@ def test_an_impossible_moment_is_explained(at, message):
         predict(Drift(), glide(), at)
 
 
+def test_a_calibration_pose_in_the_history_is_pointed_out():
+    clip = glide()
+    clip.positions[0] += 100
+    with pytest.warns(UserWarning, match="calibration pose .* from 0.500 s"):
+        predict(Drift(), clip, at=29 / 60)
+
+
+def test_a_model_of_angles_is_refused_for_positions():
+    model = Drift()
+    model.units = "rad"
+    with pytest.raises(ValueError, match="joint angles"):
+        predict(model, glide())
+
+
 def test_only_gaps_in_the_history_of_matched_joints_block_a_forecast():
     clip = glide()
     clip.positions[170, clip.skeleton.indices(["calf_l", "ball_r"])] = torch.nan

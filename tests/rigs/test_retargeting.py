@@ -110,3 +110,11 @@ def test_constant_joints_stay_put_and_coincident_ones_stay_together():
     positions = forecast(Drift(rig.subset(["a", "b"])), rig, 30, history)
     assert (positions[:, :, 0] == 5).all()
     assert torch.equal(positions[:, :, 2], positions[:, :, 3])
+
+
+@pytest.mark.parametrize("shape", [(0, 15, 14, 3), (2, 15, 14, 3)])
+def test_an_empty_batch_and_a_collapsed_body_pass_through(shape):
+    history = torch.full(shape, 3.0, dtype=torch.float64)
+    torch.testing.assert_close(
+        forecast(Drift(), HUMANOID, 24, history), history[:, :1].expand(-1, 24, -1, -1)
+    )

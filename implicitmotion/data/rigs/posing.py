@@ -12,8 +12,8 @@ from implicitmotion.data.rigs.links import find_links
 from implicitmotion.data.skeleton import Skeleton
 
 # The first, undamped step aims every link at its target. Damped ones then share out what the lengths forbid.
-_DAMPINGS = (1e-3, 0.3)
-_REFINEMENTS = 2
+_DAMPINGS = (1e-3, 1.0)
+_REFINEMENTS = 3
 
 
 class Poser:
