@@ -1,5 +1,6 @@
 """One training step's loss."""
 
+import inspect
 from dataclasses import replace
 from typing import Any
 
@@ -7,13 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from implicitmotion.equivariant import GatedCell
-from implicitmotion.models import Forecast, Forecaster, MotionDEQ
+from implicitmotion.layers import ImplicitLayer
+from implicitmotion.models import Forecast, Forecaster
 from implicitmotion.training.losses import forecast_loss
 from implicitmotion.training.recipes import Recipe
 
 
 class Objective(nn.Module):
     """A model with its loss, as one module so that DistributedDataParallel sees every use of its weights.
+
+    A model gets the recipe's solver budget if its `forward` takes `stop`, and its dropout as `mask`.
 
     Attributes:
         unit: the typical movement per frame in the data's units, by which errors are divided.
@@ -26,6 +30,9 @@ class Objective(nn.Module):
         self.model, self.recipe = model, recipe
         self.unit, self.frames = 1.0, model.future
         self.statistics: dict[str, Tensor] = {}
+        layers = (part for part in model.modules() if isinstance(part, ImplicitLayer))
+        takes_stop = "stop" in inspect.signature(model.forward).parameters
+        self._stop = next((layer.stop for layer in layers if takes_stop), None)
         self._hidden = next((cell.hidden for cell in model.modules() if isinstance(cell, GatedCell)), 0)
         if recipe.dropout and not self._hidden:
             raise ValueError(
@@ -45,8 +52,8 @@ class Objective(nn.Module):
 
     def draw_options(self, history: Tensor, share: slice) -> dict[str, Any]:
         options: dict[str, Any] = {}
-        if isinstance(self.model, MotionDEQ) and self.recipe.budget is not None:
-            stop, (fewest, most) = self.model.layer.stop, self.recipe.budget
+        if self._stop is not None and self.recipe.budget is not None:
+            stop, (fewest, most) = self._stop, self.recipe.budget
             drawn = int(torch.randint(fewest, most + 1, (), device="cpu"))
             options["stop"] = replace(stop, max_steps=min(drawn, stop.max_steps))
         if self.recipe.dropout:

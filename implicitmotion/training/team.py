@@ -31,9 +31,11 @@ class Team:
             )
         return slice(self.rank * batch // self.size, (self.rank + 1) * batch // self.size)
 
-    def wrap(self, module: nn.Module) -> nn.Module:
-        """`module`, with its gradients averaged over the processes."""
-        return module if self.size == 1 else nn.parallel.DistributedDataParallel(module)
+    def wrap(self, module: nn.Module, *, idle_weights: bool = False) -> nn.Module:
+        """`module`, with its gradients averaged over the processes. `idle_weights` says that some get none."""
+        if self.size == 1:
+            return module
+        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=idle_weights)
 
     def mean(self, values: Tensor) -> Tensor:
         if self.size > 1:

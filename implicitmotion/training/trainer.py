@@ -36,7 +36,8 @@ class Trainer:
         angles = bool(model.options.get("angles"))
         self.sampler = Sampler(windows.to(team.device), recipe, equivariant=model.equivariant, angles=angles)
         self.optimiser = Optimiser(model, recipe, steps, epoch=len(windows) / recipe.batch)
-        self.parallel = team.wrap(objective)
+        # One differentiable step never reaches the weights that only the next step reads.
+        self.parallel = team.wrap(objective, idle_weights=model.options.get("gradient") == "jfb")
 
     def step(self, step: int) -> dict[str, Tensor]:
         """Take step number `step`, counted from 0, and return its statistics."""

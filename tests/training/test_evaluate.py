@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from implicitmotion import evaluate, write_motion
+from implicitmotion.data import Motion, Skeleton
+from implicitmotion.training import forecast_loss
+from tests.models.small import FUTURE, leg_clips, small_deq
+
+
+def test_baselines_on_a_falling_point_have_their_closed_forms():
+    positions = torch.zeros(12, 1, 3)
+    positions[:, 0, 1] = torch.arange(12.0) ** 2
+    report = evaluate("constant-velocity", Motion(positions, 30, Skeleton(["ball"], [-1])), past=2, future=3)
+    assert (report.windows, report.frames) == (8, [1, 2, 3])
+    assert report.mpjpe == pytest.approx([k * k + k for k in (1, 2, 3)])
+    assert report.baselines["zero-velocity"] == pytest.approx([k * k + 2 * k * 4.5 for k in (1, 2, 3)])
+
+
+def test_a_models_score_is_the_mean_distance_of_its_forecasts():
+    model, clip = small_deq().eval(), leg_clips(1)[0]
+    clip.positions[20, 1] = torch.nan
+    windows = clip.positions.unfold(0, 9, 1).movedim(-1, 1)
+    windows = windows[windows.isfinite().flatten(1).all(1)]
+    expected = (model(windows[:, :5]).positions - windows[:, 5:]).norm(dim=-1).mean((0, 2))
+    report = evaluate(model, clip)
+    assert (report.windows, report.skipped, report.converged) == (len(windows), 9, 1.0)
+    assert report.mpjpe == pytest.approx(expected.tolist(), rel=1e-4)
+
+
+def test_a_split_folder_is_scored_on_its_test_clips(tmp_path):
+    for split, clip in zip(("train", "test"), (leg_clips(1, 2)[0], leg_clips(1, 1, seed=1)[0]), strict=True):
+        write_motion(clip, tmp_path / split / "clip.npz")
+    assert evaluate(small_deq(), tmp_path).windows == 30 - 9 + 1
+
+
+def test_a_window_that_the_model_cannot_give_is_refused():
+    with pytest.raises(ValueError, match="takes 5 frames and gives 4"):
+        evaluate(small_deq(), leg_clips(1), future=FUTURE + 1)
+
+
+def test_horizon_weights_keep_the_mean_of_a_linearly_growing_error():
+    error = torch.zeros(1, 9, 1, 3)
+    error[0, :, 0, 0] = torch.arange(1.0, 10)
+    assert forecast_loss(error, 0 * error, horizon_power=0.7, unit=2) == pytest.approx(2.5)
+
+
+@pytest.mark.parametrize(("test_set", "key"), [("all", "all_in10_out25"), ("8", "8_in10_out25")])
+def test_zero_velocity_matches_the_reference(real_data, test_set, key):
+    expected = json.loads((real_data / "reference_values.json").read_text())["cmu"]["zero_velocity"][key]
+    report = evaluate("zero-velocity", real_data / "cmu_benchmark", "cmu", test_set=test_set)
+    assert report.windows == expected["windows"]
+    np.testing.assert_allclose(
+        [report.mpjpe[f - 1] for f in expected["future_frames"]], expected["mpjpe"], atol=0.02
+    )
+
+
+def test_angle_error_matches_the_reference(real_data):
+    expected = json.loads((real_data / "reference_values.json").read_text())["cmu"][
+        "zero_velocity_angle_error"
+    ]
+    report = evaluate("zero-velocity", real_data / "cmu_expmap", "cmu", angles=True)
+    for action, errors in expected["per_action"].items():
+        ours = [report.per_action[action][frame - 1] for frame in expected["future_frames"]]
+        np.testing.assert_allclose(ours, errors, atol=1e-3)

@@ -1,0 +1,140 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from implicitmotion import evaluate, fit, load
+from implicitmotion.data import Motion
+from implicitmotion.training import RECIPES, Recipe, evaluate_rounds, fit_adapter, loop
+from implicitmotion.training.inputs import as_dataset
+from implicitmotion.training.scoring import validation_error
+from implicitmotion.training.trainer import Trainer
+from tests.models.small import FUTURE, PAST, leg_clips, small_deq
+
+QUICK = Recipe(batch=8, precision="float32")
+
+
+def train(out=None, steps=45, data=None, recipe=QUICK, **options):
+    return fit(small_deq(), data or leg_clips(), out, steps=steps, recipe=recipe, progress=False, **options)
+
+
+def same_weights(first, second):
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+
+
+def interfere(monkeypatch, at, action):
+    step = Trainer.step
+
+    def hooked(trainer, number):
+        if number == at:
+            action(trainer)
+        return step(trainer, number)
+
+    monkeypatch.setattr(Trainer, "step", hooked)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    return train(folder), folder
+
+
+def test_training_beats_the_baselines_on_unseen_clips():
+    model = train(steps=160, data=leg_clips(24), recipe=Recipe(batch=32, dropout=0.0, blend=0.0))
+    report = evaluate(model, leg_clips(seed=1))
+    assert report.mean < min(map(report.headline, report.baselines.values()))
+    assert (model.fps, model.units, model.training) == (30, "mm", False)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights_and_log(unbroken, tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        interfere(patch, 33, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path)
+    with (tmp_path / "metrics.jsonl").open("a") as log:
+        log.write('{"step": 4')
+    assert same_weights(train(tmp_path, resume=True), unbroken[0])
+    assert same_weights(load(tmp_path), unbroken[0])
+    assert (tmp_path / "metrics.jsonl").read_text() == (unbroken[1] / "metrics.jsonl").read_text()
+
+
+def test_a_run_is_never_overwritten(unbroken):
+    model, folder = unbroken
+    with pytest.raises(FileExistsError, match="--resume"):
+        train(folder)
+    with pytest.raises(ValueError, match="seed was 0 and is now 1"):
+        train(folder, resume=True, seed=1)
+    with pytest.raises(ValueError, match="data checksum"):
+        train(folder, data=leg_clips(seed=2), resume=True)
+    assert same_weights(load(folder), model)
+
+
+def test_divergence_stops_and_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
+    interfere(
+        monkeypatch, 25, lambda trainer: trainer.objective.model.layer.cell.expand.bias.data.fill_(torch.nan)
+    )
+    with pytest.raises(FloatingPointError, match="step 26.*not finite.*last good checkpoint"):
+        train(tmp_path)
+    assert all(parameter.isfinite().all() for parameter in load(tmp_path).parameters())
+
+
+def test_validation_chooses_the_weights(tmp_path, monkeypatch):
+    scores, real = iter([2.0, 1.0, 3.0]), []
+
+    def scripted(model, dataset):
+        real.append(validation_error(model, dataset))
+        return next(scores)
+
+    monkeypatch.setattr(loop, "validation_error", scripted)
+    model = train(tmp_path)
+    assert validation_error(model, as_dataset(leg_clips(), PAST + FUTURE)) == real[1] != real[2]
+    assert same_weights(load(tmp_path), model)
+    rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert [(row["step"], row["validation"]) for row in rows] == [(20, 2.0), (40, 1.0), (45, 3.0)]
+
+
+def test_test_clips_play_no_part(unbroken):
+    dataset = as_dataset(leg_clips(), PAST + FUTURE)
+    with_test = replace(dataset, test=as_dataset(leg_clips(seed=5), PAST + FUTURE).train)
+    assert same_weights(train(data=with_test), unbroken[0])
+
+
+def test_the_unit_does_not_matter():
+    # A power of two, which rounding cannot tell from no change at all.
+    smaller = [Motion(clip.positions / 1024, clip.fps, clip.skeleton) for clip in leg_clips()]
+    assert same_weights(train(steps=5, data=smaller), train(steps=5))
+
+
+def test_the_default_budget_grows_with_the_data_but_epochs_shrink():
+    small, large = (Recipe().default_steps(windows) for windows in (34_000, 180_000))
+    assert small < large < small * 180 / 34
+
+
+@pytest.mark.parametrize(
+    "setting", [{"batch": 0}, {"loss": "l3"}, {"budget": (4, 2)}, {"mirror": "yes"}], ids=str
+)
+def test_bad_recipes_are_refused(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        Recipe(**setting)
+
+
+def test_the_published_recipe_trains_the_paper_preset():
+    model, before = small_deq(preset="paper"), small_deq(preset="paper")
+    fit(model, leg_clips(), steps=2, recipe=replace(RECIPES["as-published"], batch=4), progress=False)
+    assert not any(map(torch.equal, model.parameters(), before.parameters()))
+
+
+@pytest.mark.parametrize("kind", ["published", "directed"])
+def test_an_adapter_trains_alone_and_corrects_later_rounds(unbroken, kind, tmp_path):
+    base, folder = unbroken
+    recipe = replace(RECIPES["adapter"], batch=8, precision="float32")
+    fit_adapter(load(folder), leg_clips(), tmp_path, kind=kind, steps=4, recipe=recipe, progress=False)
+    adapted = load(tmp_path)
+    assert all(adapted.state_dict()[name].equal(weight) for name, weight in base.state_dict().items())
+    errors = evaluate_rounds(adapted, leg_clips(2, seed=1), rounds=3)
+    assert errors["without"] == evaluate_rounds(base, leg_clips(2, seed=1), rounds=3)["without"]
+    assert [a == b for a, b in zip(errors["with"], errors["without"], strict=True)] == [True, False, False]
