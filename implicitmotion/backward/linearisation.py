@@ -21,9 +21,7 @@ class Linearisation:
     """
 
     def __init__(self, f: Problem, state: list[Tensor]) -> None:
-        self._point = [
-            beneath_transforms(leaf, lambda plain: plain.detach().requires_grad_()) for leaf in state
-        ]
+        self._point = [beneath_transforms(leaf, _new_leaf) for leaf in state]
         with torch.enable_grad():
             self.image = f(self._point)
             recording = not inside_transform() or beneath_transforms(self._point[0] * 1).requires_grad
@@ -43,7 +41,7 @@ class Linearisation:
         """`J v`, as the transpose of the linear map `v -> J^T v`."""
         if self._transposed is None:
             with torch.enable_grad():
-                probes = [torch.zeros_like(leaf, requires_grad=True) for leaf in self._image]
+                probes = [_new_leaf(torch.zeros_like(leaf)) for leaf in self._image]
                 self._transposed = self.vjp(probes, create_graph=True), probes
         return _pull_back(*self._transposed, vectors, create_graph=False)
 
@@ -62,6 +60,12 @@ class Linearisation:
             seen |= fresh
             pending += fresh
         return False
+
+
+def _new_leaf(tensor: Tensor) -> Tensor:
+    leaf = tensor.detach()
+    leaf.requires_grad = True  # Unlike the method, the attribute may be set while a transform runs.
+    return leaf
 
 
 def _pull_back(

@@ -106,6 +106,7 @@ class ImplicitLayer(nn.Module):
         self.cell, self.solver, self.backward = cell, solver, backward
         self.stop, self.eval_stop, self.compact, self.batched = stop, eval_stop, compact, batched
 
+    @eager  # Traced, this method would hand on a compiled cell unwrapped, and so uncompiled.
     def forward(
         self,
         z0: Any,

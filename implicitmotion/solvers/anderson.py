@@ -73,12 +73,8 @@ class _AndersonRun(Run):
             return None if self.settings.damping == 1 else self.plain
         used = min(self.count, self.settings.memory)
         self._remember(evaluation, used)
-        gram, overlaps = (
-            torch.from_numpy(self.gram[:, :used, :used]),
-            torch.from_numpy(self.overlaps[:, :used]),
-        )
-        weights = torch.linalg.solve_ex(gram, overlaps).result.to(self.unit)  # One bad sample must not raise.
-        mixed = add_combination(self.plain, weights, self.step_changes[:, :used], sign=-1)
+        weights = torch.from_numpy(_solve(self.gram[:, :used, :used], self.overlaps[:, :used, None])[..., 0])
+        mixed = add_combination(self.plain, weights.to(self.unit), self.step_changes[:, :used], sign=-1)
         return self.safeguard.vet(evaluation, mixed, self.plain)
 
     def _plain_step(self, evaluation: Evaluation) -> Tensor:
@@ -101,3 +97,11 @@ class _AndersonRun(Run):
         self.gram[:, slot, slot] = with_changes[:, slot] * (1 + self.settings.ridge) + self.tiny
         self.overlaps[:, :used] -= with_changes
         self.overlaps[:, slot] = products[:, 0]
+
+
+def _solve(gram: np.ndarray, overlaps: np.ndarray) -> np.ndarray:
+    try:
+        return np.linalg.solve(gram, overlaps)
+    except np.linalg.LinAlgError:
+        # After an overflow one sample's system can be singular. torch is slower, but solves the others.
+        return to_host(torch.linalg.solve_ex(torch.from_numpy(gram), torch.from_numpy(overlaps)).result)

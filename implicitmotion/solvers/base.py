@@ -32,6 +32,9 @@ class Solver(ABC):
     damping: float = 1.0
     """The share of `f(z) - z` added to the last point when the budget ends while a sample still improves."""
 
+    extrapolates: ClassVar[bool] = True
+    """Whether a step can be far longer than the residual, so that the loop must watch for runaways."""
+
     retries: ClassVar[int] = 0
     """How many non-finite evaluations in a row the solver can back away from."""
 

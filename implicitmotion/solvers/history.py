@@ -11,6 +11,7 @@ def project(stack: Tensor, vector: Tensor) -> Tensor:
 
 def add_combination(vector: Tensor, weights: Tensor, stack: Tensor, sign: int = 1) -> Tensor:
     """(B, N) `vector + sign * sum_i weights_i stack_i`, for (B, m) weights."""
+    weights = weights.contiguous()  # Or torch falls back on a slow loop over the batch.
     return torch.baddbmm(vector.unsqueeze(1), weights.unsqueeze(1), stack, alpha=sign).squeeze(1)
 
 

@@ -39,7 +39,7 @@ class Loop:
         compact: bool,
     ) -> None:
         self.problem, self.stop, self.latest = problem, stop, first
-        self.progress = Progress(first.norm, first.size, stop, problem.layout.precision, solver.retries)
+        self.progress = Progress(first.norm, first.size, stop, problem.layout.precision, solver)
         self.history: list[tuple[np.ndarray, np.ndarray]] = []  # Relative and absolute residuals.
         self.recorded: dict[int, Leaves] = {}
         self._damping, self._record, self._compact = solver.damping, record, compact
@@ -108,7 +108,7 @@ class Loop:
 
     def _drop_finished(self, point: Leaves, active: np.ndarray, run: Run) -> Leaves:
         self._keep(self._present(self.progress.converged), self.latest.point)
-        survivors = Survivors(active, self._device)
+        survivors = Survivors(active)
         run.keep(survivors)
         self.problem.keep(survivors)
         self._rows = self._rows[survivors.order]
@@ -123,7 +123,7 @@ class Loop:
             return
         if not self._kept:
             self._kept = [state[0].new_empty(shape, dtype=dtype) for shape, dtype in self._first_shapes]
-        copy_rows(self._kept, (self._rows if rows is None else rows)[mask], state, np.flatnonzero(mask))
+        copy_rows(self._kept, (self._rows if rows is None else rows)[mask], state, mask.nonzero()[0])
 
     def _promoted(self, state: Leaves) -> Leaves:
         """`state` in the dtypes that `f` returns, which may be wider than the start's."""

@@ -1,6 +1,7 @@
 """Plain and damped iteration."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -25,6 +26,7 @@ class FixedPoint(Solver):
     """
 
     damping: float = 1.0
+    extrapolates: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_damping(self.damping)

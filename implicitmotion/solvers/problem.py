@@ -5,11 +5,10 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from implicitmotion.solvers.rows import Survivors
+from implicitmotion.solvers.rows import Survivors, as_index
 from implicitmotion.solvers.state import Layout, Leaves
 from implicitmotion.solvers.transforms import carrying_tangents
 
@@ -43,7 +42,7 @@ class Problem:
     def check_per_sample(self) -> None:
         """Refuse inputs whose rows cannot be dropped along with the state's."""
         for position, given in enumerate(self._all_inputs):
-            for leaf in pytree.tree_leaves(given):
+            for leaf in [given] if isinstance(given, Tensor) else pytree.tree_leaves(given):
                 if isinstance(leaf, Tensor) and leaf.shape[:1] != (self.layout.batch,):
                     raise ValueError(
                         f"compact=True needs every tensor in inputs to have the batch of {self.layout.batch} "
@@ -56,17 +55,18 @@ class Problem:
         # The first selection copies the user's tensors. Later ones shrink those copies.
         copy = self.rows is None or carrying_tangents()
         take = survivors.take if copy else survivors.take_in_place
-        self._inputs = pytree.tree_map_only(Tensor, take, self._inputs)
+        self._inputs = _map_tensors(take, self._inputs)
         self.rows = survivors.order if self.rows is None else self.rows[survivors.order]
 
     def select(self, rows: np.ndarray | None) -> None:
         """Go on with these rows of the whole batch, or with all of it."""
         self.rows, self._inputs = rows, self._all_inputs
         if rows is not None:
-            self._inputs = pytree.tree_map_only(Tensor, self._present_rows, self._inputs)
+            self._inputs = _map_tensors(self._present_rows, self._inputs)
 
     def _present_rows(self, tensor: Tensor) -> Tensor:
-        return tensor.index_select(0, torch.as_tensor(self.rows, device=tensor.device))
+        assert self.rows is not None
+        return tensor.index_select(0, as_index(self.rows, tensor))
 
     def _hold(self, draw: Callable[[], Tensor]) -> Tensor:
         if self._drawn == len(self._held):
@@ -81,6 +81,12 @@ class Problem:
                 f"axis, but one has shape {tuple(held.shape)}. Apply dropout batch first, or do not compact."
             )
         return self._present_rows(held)
+
+
+def _map_tensors(action: Callable[[Tensor], Tensor], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(
+        action(x) if isinstance(x, Tensor) else pytree.tree_map_only(Tensor, action, x) for x in inputs
+    )
 
 
 def hold(draw: Callable[[], Tensor]) -> Tensor:

@@ -7,6 +7,7 @@ waits for a device.
 import numpy as np
 import torch
 
+from implicitmotion.solvers.base import Solver
 from implicitmotion.solvers.solution import Status
 from implicitmotion.solvers.stop import Stop
 
@@ -19,7 +20,6 @@ class Progress:
     Args:
         norm, size: (B,) `|f(z) - z|` and `|f(z)|` at the start.
         precision: The dtype that `f` computes in.
-        retries: How many non-finite evaluations in a row a sample survives, the first evaluation aside.
 
     Attributes:
         active: (B,) samples that are still moving.
@@ -27,27 +27,37 @@ class Progress:
     """
 
     def __init__(
-        self, norm: np.ndarray, size: np.ndarray, stop: Stop, precision: torch.dtype, retries: int
+        self, norm: np.ndarray, size: np.ndarray, stop: Stop, precision: torch.dtype, solver: Solver
     ) -> None:
-        self.rtol, self.atol, self.retries = stop.tolerance(precision), stop.atol, retries
+        self.rtol, self.atol, self.retries = stop.tolerance(precision), stop.atol, solver.retries
+        self._extrapolates, self._rounding = solver.extrapolates, min(torch.finfo(precision).eps, 1e-7)
         self.scale = np.maximum(norm, size) + TINY
+        self._peak = norm
         # A fixed point at zero never meets a relative test. It counts as reached once the state and the
         # residual have both shrunk by far more than the tolerance, so a merely small one is still solved.
         self.floor = self.scale * min(self.rtol, max(self.rtol**2, torch.finfo(precision).eps))
         self.steps = np.ones(len(norm), dtype=np.int64)
-        self._judge(norm, size)
+        self._judge(norm, size, norm / (size + TINY))
         self.at_best = self.finite
-        self.failures = np.where(self.finite, 0, retries + 1)
+        self.failures = np.where(self.finite, 0, self.retries + 1)
         self.active = self.finite > self.converged
         # The start is never the answer: whatever comes second replaces it.
         self.best_norm, self.best_relative = np.full(len(norm), np.inf), self.relative
+        self._all_improving = False
 
     def update(self, norm: np.ndarray, size: np.ndarray) -> None:
         """Take in the next evaluation."""
         self.steps += self.active
-        self._judge(norm, size)
+        relative = norm / (size + TINY)
+        if self._all_improving and self._all_improve_again(norm, size, relative):
+            self.norm, self.size, self.relative = norm, size, relative
+            self.best_norm, self.best_relative = norm, relative
+            return
+        self._judge(norm, size, relative)
         # The relative residual also falls, slowly, along a path that diverges; only a clear fall counts.
         self.at_best = (norm <= self.best_norm) | (self.relative + self.relative < self.best_relative)
+        if self._extrapolates:
+            self._disqualify_runaways()
         self.best_norm = np.where(self.at_best, norm, self.best_norm)
         if np.count_nonzero(self.converged):
             self.at_best |= self.converged
@@ -59,6 +69,7 @@ class Progress:
             self.active &= self.failures <= self.retries
         else:
             self.failures.fill(0)
+        self._all_improving = np.count_nonzero(self.at_best > self.converged) == len(norm)
 
     def status(self) -> np.ndarray:
         """(B,) each sample's `Status` if the solve ended now."""
@@ -69,9 +80,25 @@ class Progress:
         """(B,) the best relative residual; at a fixed point of zero, relative to the start."""
         return np.where(self._vanished, self.norm / self.scale, self.best_relative)
 
-    def _judge(self, norm: np.ndarray, size: np.ndarray) -> None:
-        self.norm, self.size = norm, size
-        self.relative = norm / (size + TINY)
+    def _disqualify_runaways(self) -> None:
+        """Refuse points that meet the relative test only by being huge, as `f(z) = z + 1` does far out.
+
+        The residual, with its rounding error, must also be small beside the start, or beside the largest
+        residual on the way (overshoots aside).
+        """
+        self._peak = np.where(self.relative <= 1, np.maximum(self._peak, self.norm), self._peak)
+        if np.count_nonzero(self.converged):
+            limit = self.atol + 10 * self.rtol * self.scale + max(100 * self.rtol, 0.01) * self._peak
+            runaway = self.converged & (self.norm + self._rounding * self.size > limit)
+            self.converged, self.at_best = self.converged & ~runaway, self.at_best & ~runaway
+
+    def _all_improve_again(self, norm: np.ndarray, size: np.ndarray, relative: np.ndarray) -> bool:
+        """The usual step, in which no verdict changes. Spotting it saves a third of a small problem's time."""
+        unmet = norm > self.atol + self.rtol * size if self.atol else relative > self.rtol
+        return np.count_nonzero(unmet & (norm <= self.best_norm) & (norm > self.floor)) == len(norm)
+
+    def _judge(self, norm: np.ndarray, size: np.ndarray, relative: np.ndarray) -> None:
+        self.norm, self.size, self.relative = norm, size, relative
         self.finite = self.relative >= 0
         self._vanished = np.maximum(norm, size) <= self.floor
         met = norm <= self.atol + self.rtol * size if self.atol else self.relative <= self.rtol

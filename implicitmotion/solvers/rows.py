@@ -8,6 +8,14 @@ from torch import Tensor
 
 from implicitmotion.solvers.state import Leaves
 
+SMALL = 50_000  # Below this many numbers, one copy of a tensor is cheaper than three calls that avoid it.
+
+
+def as_index(rows: np.ndarray, like: Tensor) -> Tensor:
+    """Row numbers as a tensor on the device of `like`."""
+    index = torch.from_numpy(rows)
+    return index if like.is_cpu else index.to(like.device)
+
 
 class Survivors:
     """The rows that stay when finished samples leave a batch.
@@ -18,24 +26,24 @@ class Survivors:
         order: For each row of the smaller batch, its row in the larger one.
     """
 
-    def __init__(self, staying: np.ndarray, device: torch.device) -> None:
-        self.count = int(np.count_nonzero(staying))
-        gaps = np.flatnonzero(~staying[: self.count])
+    def __init__(self, staying: np.ndarray) -> None:
+        rows = staying.nonzero()[0]
+        self.count = len(rows)
+        self._gaps = (~staying[: self.count]).nonzero()[0]
+        self._movers = rows[self.count - len(self._gaps) :]
         self.order = np.arange(self.count)
-        self.order[gaps] = self.count + np.flatnonzero(staying[self.count :])
-        self._order, self._gaps, self._movers = (
-            torch.as_tensor(rows, device=device) for rows in (self.order, gaps, self.order[gaps])
-        )
+        self.order[self._gaps] = self._movers
 
     def take(self, tensor: Tensor) -> Tensor:
         """A copy of the surviving rows."""
-        return tensor.index_select(0, self._order.to(tensor.device))
+        return tensor.index_select(0, as_index(self.order, tensor))
 
     def take_in_place(self, tensor: Tensor) -> Tensor:
-        """The surviving rows, in the memory of `tensor`, which is overwritten."""
+        """The surviving rows, perhaps in the memory of `tensor`, which is then overwritten."""
+        if tensor.numel() < SMALL:
+            return self.take(tensor)
         if len(self._gaps):
-            gaps, movers = self._gaps.to(tensor.device), self._movers.to(tensor.device)
-            tensor.index_copy_(0, gaps, tensor.index_select(0, movers))
+            copy_rows([tensor], self._gaps, [tensor], self._movers)
         return tensor[: self.count].detach()
 
 
@@ -59,10 +67,10 @@ class PerSample:
 
 def copy_rows(target: Leaves, to_rows: np.ndarray, source: Leaves, from_rows: np.ndarray) -> None:
     """Overwrite some samples of one batched state with samples of another."""
-    device = target[0].device
-    to_index, from_index = torch.as_tensor(to_rows, device=device), torch.as_tensor(from_rows, device=device)
+    to_index, from_index = as_index(to_rows, target[0]), as_index(from_rows, target[0])
     for into, leaf in zip(target, source, strict=True):
-        into.index_copy_(0, to_index, leaf.index_select(0, from_index).to(into.dtype))
+        rows = leaf.index_select(0, from_index)
+        into.index_copy_(0, to_index, rows if rows.dtype == into.dtype else rows.to(into.dtype))
 
 
 def choose_rows(mask: np.ndarray, chosen: Leaves, others: Leaves) -> Leaves:
@@ -73,6 +81,6 @@ def choose_rows(mask: np.ndarray, chosen: Leaves, others: Leaves) -> Leaves:
     if 2 * count > len(mask):
         mask, chosen, others = ~mask, others, chosen
     # A plain copy and a few rows are several times faster than torch.where on a CPU.
-    merged, rows = [leaf.clone() for leaf in others], np.flatnonzero(mask)
+    merged, rows = [leaf.clone() for leaf in others], mask.nonzero()[0]
     copy_rows(merged, rows, chosen, rows)
     return merged

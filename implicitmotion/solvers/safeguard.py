@@ -39,6 +39,10 @@ class Safeguard(PerSample):
         """Each sample's next point: its accelerated step, its plain step or a point on the plain path."""
         norm = evaluation.norm
         gained = norm < self.target
+        if np.count_nonzero(gained) == len(norm) and not np.count_nonzero(self.resting):
+            self.target = 0.9 * norm
+            self.waited.fill(0)
+            return accelerated
         self.target = np.where(gained, 0.9 * norm, self.target)
         self.waited = np.where(gained, 0, self.waited + 1)
         troubled = ((self.waited >= PATIENCE) | (self.resting > 0) | np.isnan(norm)) & evaluation.active

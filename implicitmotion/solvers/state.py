@@ -15,7 +15,7 @@ class Layout:
     Attributes:
         start: The tensors of the state it was built from, detached.
         batch: The number of samples: 1 if the state is not batched.
-        precision: The coarsest dtype that `f` has been seen to compute in.
+        precision: The coarsest dtype that `f` computes in.
     """
 
     def __init__(self, state: Any, batched: bool = True) -> None:
@@ -31,12 +31,7 @@ class Layout:
         _check_start(leaves, batched)
         self.start = [leaf.detach().contiguous() for leaf in leaves]
         self.batch = leaves[0].shape[0] if batched else 1
-        self.precision = leaves[0].dtype
-        for leaf in leaves[1:]:
-            self._note(leaf.dtype)
-        device = leaves[0].device.type
-        if self.precision != torch.float64 and autocast_enabled(device):
-            self._note(torch.get_autocast_dtype(device))
+        self.precision = _precision(leaves)
 
     def pack(self, leaves: Leaves) -> Any:
         """The user's structure around these tensors."""
@@ -57,24 +52,31 @@ class Layout:
                 raise self._mismatch(state, like) from error
         if len(leaves) != len(like):
             raise self._mismatch(state, like)
-        for index, (leaf, model) in enumerate(zip(leaves, like, strict=True)):
+        recast = False
+        for leaf, model in zip(leaves, like, strict=True):
             if not isinstance(leaf, Tensor) or leaf.shape != model.shape:
                 raise self._mismatch(state, like)
-            if leaf.dtype != model.dtype:
-                self._note(leaf.dtype)
-                leaf = leaf.to(torch.promote_types(leaf.dtype, model.dtype))
-            leaves[index] = leaf.contiguous()
-        return leaves
-
-    def _note(self, dtype: torch.dtype) -> None:
-        if dtype.is_floating_point and torch.finfo(dtype).eps > torch.finfo(self.precision).eps:
-            self.precision = dtype
+            recast |= leaf.dtype != model.dtype
+        if recast:
+            self.precision = _precision([leaf for leaf in leaves if leaf.is_floating_point()] or like)
+            leaves = [
+                new.to(torch.promote_types(new.dtype, old.dtype))
+                for new, old in zip(leaves, like, strict=True)
+            ]
+        return [leaf.contiguous() for leaf in leaves]
 
     def _mismatch(self, state: Any, like: Leaves) -> ValueError:
         return ValueError(
             f"f must return a state with the structure and shapes of the one it gets, "
             f"{_shapes(self.pack(like))}, but returned {_shapes(state)}. Give z0 the shapes of f's output."
         )
+
+
+def _precision(leaves: Leaves) -> torch.dtype:
+    dtypes, device = {leaf.dtype for leaf in leaves}, leaves[0].device.type
+    if dtypes != {torch.float64} and autocast_enabled(device):
+        dtypes.add(torch.get_autocast_dtype(device))
+    return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
 
 
 def _shapes(state: Any) -> Any:

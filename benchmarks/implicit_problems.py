@@ -1,0 +1,109 @@
+"""Synthetic fixed-point problems for comparing implicit layers: random weights, fixed seeds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from implicitmotion import load
+from implicitmotion.data.synthetic import synthetic_clips
+
+
+@dataclass
+class Case:
+    """The fixed point of `cell(z, inputs)` from `start`, wanted to a relative residual of `rtol`."""
+
+    name: str
+    cell: nn.Module
+    start: Any
+    inputs: Any
+    rtol: float = 1e-4
+
+    @property
+    def leaves(self) -> tuple[Tensor, ...]:
+        return self.start if isinstance(self.start, tuple) else (self.start,)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The batch, and the numbers in one sample's state."""
+        return len(self.leaves[0]), sum(leaf[0].numel() for leaf in self.leaves)
+
+
+class Cell(nn.Module):
+    """`tanh(mix(z) + x)`. A small x leaves the units unsaturated, which makes a sample hard."""
+
+    def __init__(self, mix: nn.Module) -> None:
+        super().__init__()
+        self.mix = mix
+
+    def forward(self, z: Tensor, x: Tensor) -> Tensor:
+        return torch.tanh(self.mix(z) + x)
+
+
+class GraphMix(nn.Module):
+    """Averages over each node's neighbours in a random sparse graph, then mixes the channels."""
+
+    def __init__(self, nodes: int, channels: int) -> None:
+        super().__init__()
+        ring = torch.arange(nodes)[:, None] + torch.tensor([-1, 0, 1])
+        self.neighbours = torch.cat([ring % nodes, torch.randint(nodes, (nodes, 1))], dim=1)
+        self.linear = nn.Linear(channels, channels, bias=False)
+
+    def forward(self, z: Tensor) -> Tensor:
+        around = z.index_select(1, self.neighbours.flatten()).unflatten(1, self.neighbours.shape)
+        return self.linear(around.mean(dim=2))
+
+
+def _tanh_case(name: str, mix: nn.Module, shape: tuple[int, ...], mixed: bool) -> Case:
+    """The weights have a gain of 0.9, so the map is stable at zero and the inputs set the difficulty."""
+    for weight in mix.parameters():
+        nn.init.normal_(weight, std=0.9 * weight[0].numel() ** -0.5)
+    scales = torch.logspace(-1, 0.5, shape[0]) if mixed else torch.full(shape[:1], 0.3)
+    x = torch.randn(shape) * scales.view(-1, *[1] * (len(shape) - 1))
+    return Case(name + ", mixed" * mixed, Cell(mix), torch.zeros(shape), x)
+
+
+def dense(batch: int, width: int, mixed: bool = False) -> Case:
+    return _tanh_case("dense", nn.Linear(width, width, bias=False), (batch, width), mixed)
+
+
+def convolutional(batch: int, channels: int, side: int, mixed: bool = False) -> Case:
+    mix = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+    return _tanh_case("convolutional", mix, (batch, channels, side, side), mixed)
+
+
+def graph(batch: int, nodes: int, channels: int, mixed: bool = False) -> Case:
+    return _tanh_case("graph", GraphMix(nodes, channels), (batch, nodes, channels), mixed)
+
+
+def motion(batch: int) -> Case:
+    """The trained `humanoid` model's cell on windows of synthetic motion, at that model's tolerance."""
+    model = load("humanoid")
+    clips = [clip.resample(model.fps).positions for clip in synthetic_clips(8, seconds=4, seed=0)]
+    windows = torch.cat([clip.unfold(0, model.past, 1).movedim(-1, 1) for clip in clips])
+    arguments = []
+    with torch.no_grad(), model.layer.register_forward_pre_hook(lambda _, given: arguments.extend(given)):
+        model(windows[torch.randperm(len(windows))[:batch]])
+    return Case("motion", model.layer.cell, tuple(arguments[0]), arguments[1], rtol=1e-3)
+
+
+def cases(quick: bool = False) -> Iterator[Case]:
+    """Batches from 1 to 256 and states from 100 to 200,000 numbers."""
+    builders: list[Callable[[], Case]] = [
+        lambda: dense(1, 100),
+        lambda: dense(256, 100, mixed=True),
+        lambda: dense(64, 512),
+        lambda: dense(256, 512, mixed=True),
+        lambda: convolutional(1, 32, 79),
+        lambda: convolutional(16, 32, 16),
+        lambda: convolutional(64, 16, 16, mixed=True),
+        lambda: graph(1, 3125, 64),
+        lambda: graph(64, 50, 32, mixed=True),
+        lambda: motion(1),
+        lambda: motion(256),
+    ]
+    for build in builders[:2] if quick else builders:
+        torch.manual_seed(0)
+        yield build()
