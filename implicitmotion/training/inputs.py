@@ -3,6 +3,9 @@
 import os
 from collections.abc import Sequence
 
+import torch
+from torch import Tensor
+
 from implicitmotion.data import OWN_DATA, Clip, Dataset, Motion, Windows, load_dataset, select_joints, unify
 from implicitmotion.data.motion import same_rate
 from implicitmotion.data.rigs import match_joints
@@ -61,3 +64,11 @@ def training_windows(model: Forecaster, dataset: Dataset, future: int) -> Window
     windows = dataset.windows("train", model.past, future, model_joints(model, dataset))
     windows.skeleton = model.skeleton  # Whose names say which joints are each other's mirror image.
     return windows
+
+
+def joint_weights(model: Forecaster, dataset: Dataset) -> Tensor:
+    """How many of the data's joints each of the model's stands for, relative to their mean."""
+    joints = model_joints(model, dataset)
+    sources = [source for copy, source in dataset.joints.copied if copy not in joints]
+    counts = torch.tensor([1.0 + sources.count(joint) for joint in joints])
+    return counts / counts.mean()

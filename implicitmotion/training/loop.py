@@ -15,7 +15,7 @@ from torch import Tensor
 from implicitmotion.data import Dataset, Windows
 from implicitmotion.models import Forecaster, load, save
 from implicitmotion.training.acceleration import compiled, uses_compiler
-from implicitmotion.training.inputs import Data, as_dataset, training_windows
+from implicitmotion.training.inputs import Data, as_dataset, joint_weights, training_windows
 from implicitmotion.training.objective import Objective
 from implicitmotion.training.progress import progress_bar
 from implicitmotion.training.recipes import Recipe, command_name, default_recipe
@@ -97,6 +97,8 @@ def optimise(
     """Minimise any objective as `fit` describes. `validate` gives None where nothing is held out."""
     model, recipe, home = objective.model, objective.recipe, objective.model.speed.device
     windows = training_windows(model, dataset, objective.frames)
+    if recipe.count_copies:
+        objective.joint_weights = joint_weights(model, dataset)
     steps = plan.count_steps(recipe, len(windows))
     folder = None if plan.out is None else RunFolder(plan.out)
     settings = _settings(objective, dataset, windows, steps, plan.seed)

@@ -21,6 +21,7 @@ class Objective(nn.Module):
 
     Attributes:
         unit: the typical movement per frame in the data's units, by which errors are divided.
+        joint_weights: what each joint counts for in the loss, if they differ.
         frames: how many future frames a training window needs.
         statistics: the last batch's mean error and, for an implicit model, its solver steps and residual.
     """
@@ -29,6 +30,7 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.recipe = model, recipe
         self.unit, self.frames = 1.0, model.future
+        self.joint_weights: Tensor | None = None
         self.statistics: dict[str, Tensor] = {}
         layers = (part for part in model.modules() if isinstance(part, ImplicitLayer))
         takes_stop = "stop" in inspect.signature(model.forward).parameters
@@ -66,7 +68,12 @@ class Objective(nn.Module):
         squared = recipe.loss == "squared"
         total, *earlier = (
             forecast_loss(
-                positions, future, unit=self.unit, squared=squared, horizon_power=recipe.horizon_power
+                positions,
+                future,
+                unit=self.unit,
+                squared=squared,
+                horizon_power=recipe.horizon_power,
+                joint_weights=self.joint_weights,
             )
             for positions in (forecast.positions, *forecast.iterates)
         )

@@ -9,7 +9,7 @@ from implicitmotion.models import Forecaster
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a model is trained. The defaults are the fast MotionDEQ's; docs/training.md explains each."""
+    """How a model is trained. `RECIPES` holds each model's, and docs/training.md explains the fields."""
 
     pace: float = 54.0
     """The default budget, in steps, is this times the square root of the number of windows."""
@@ -31,6 +31,8 @@ class Recipe:
     loss: Literal["distance", "squared"] = "distance"
     horizon_power: float = 0.7
     """Future frame t is weighted by t to minus this, so that far frames do not drown near ones."""
+    count_copies: bool = False
+    """Weight a joint by the number of scored joints that lie on it, as the score does."""
     residual_weight: float = 1.0
     correction_weight: float = 0.8
     budget: tuple[int, int] | None = (1, 4)
@@ -44,7 +46,9 @@ class Recipe:
     speed_change: float = 0.25
     """The largest logarithm of the factor by which a window is sped up or slowed."""
     blend: float = 0.5
-    """The most that half of the windows are blended with another."""
+    """The most that a window is blended with another."""
+    blend_share: float = 0.5
+    """The share of windows that are blended."""
     other_bodies: float = 0.0
     """The share of `HUMANOID` windows moved onto other proportions."""
     noise: float = 0.0
@@ -80,17 +84,20 @@ class Recipe:
         return max(100, int(round(self.pace * math.sqrt(windows), -2)))
 
 
-_FAST = Recipe()
+_BASE = Recipe()
+_FAST = replace(
+    _BASE, learning_rate=0.006, matrix_learning_rate=0.02, count_copies=True, dropout=0.15, blend=0.4
+)
 # EqMotion's layer is costly, so these runs are short, and nothing but the residual loss makes it contract.
-_PAIRWISE = replace(_FAST, pace=16.0, batch=16, budget=(1, 3), residual_weight=10.0, dropout=0.0, blend=0.0)
+_PAIRWISE = replace(_BASE, pace=16.0, batch=16, budget=(1, 3), residual_weight=10.0, dropout=0.0, blend=0.0)
 RECIPES: dict[str, Recipe] = {
     "motiondeq": _FAST,
     "stack": _FAST,
     "humanoid": replace(_FAST, reverse=0.0, blend=0.0, dropout=0.0, other_bodies=0.6, noise=0.25),
     "motiondeq-paper": _PAIRWISE,
     "eqmotion": _PAIRWISE,
-    "progressive": replace(_FAST, dropout=0.0),
-    "adapter": replace(_FAST, pace=10.0, budget=(5, 5), dropout=0.0, residual_weight=0.0),
+    "progressive": replace(_BASE, dropout=0.0),
+    "adapter": replace(_BASE, pace=10.0, budget=(5, 5), dropout=0.0, residual_weight=0.0),
     "as-published": Recipe(
         batch=100,
         balance=0.0,
@@ -120,4 +127,4 @@ def command_name(model: Forecaster) -> str:
 
 def default_recipe(model: Forecaster) -> Recipe:
     """The recipe that `fit` uses when given none."""
-    return RECIPES.get(command_name(model), replace(_FAST, dropout=0.0))
+    return RECIPES.get(command_name(model), replace(_BASE, dropout=0.0))

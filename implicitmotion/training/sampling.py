@@ -20,7 +20,7 @@ class Sampler:
     def __init__(
         self, windows: Windows, recipe: Recipe, *, equivariant: bool = True, angles: bool = False
     ) -> None:
-        self.windows, self.recipe = windows, recipe
+        self.windows, self.recipe, self.equivariant = windows, recipe, equivariant
         self.length = windows.past + windows.future
         weights = torch.bincount(windows.action).double()[windows.action] ** -recipe.balance
         self.cumulative = (weights / weights.sum()).cumsum(0)
@@ -47,8 +47,9 @@ class Sampler:
         swapped = (self._uniform() < recipe.mirror).nonzero()[:, 0]
         motion[swapped] = motion[swapped][:, :, self.partners] * self.reflection
         if recipe.blend:
-            share = self._uniform() * recipe.blend * (self._uniform() < 0.5)
-            motion = motion.lerp(motion.roll(1, 0), share.view(-1, 1, 1, 1).to(motion.dtype))
+            share = self._uniform() * recipe.blend * (self._uniform() < recipe.blend_share)
+            other = _aligned(motion.roll(1, 0), motion, past - 1) if self.equivariant else motion.roll(1, 0)
+            motion = motion.lerp(other, share.view(-1, 1, 1, 1).to(motion.dtype))
         if recipe.other_bodies:
             motion = vary_bodies(motion, share=recipe.other_bodies)
         history = motion[:, :past]
@@ -87,3 +88,15 @@ class Sampler:
 
     def _uniform(self) -> Tensor:
         return torch.rand(self.recipe.batch, device=self.windows.frames.device)
+
+
+def _aligned(motion: Tensor, target: Tensor, frame: int) -> Tensor:
+    """`motion` moved rigidly so that its pose at `frame` fits `target`'s (Kabsch's rotation).
+
+    Bodies that face different ways would shrink when blended.
+    """
+    centre = target[:, frame, None].mean(2, keepdim=True)
+    motion = motion - motion[:, frame, None].mean(2, keepdim=True)
+    left, _, right = torch.linalg.svd(motion[:, frame].mT @ (target[:, frame] - centre[:, 0]))
+    left[..., 2] *= torch.linalg.det(left @ right)[:, None]
+    return (motion.flatten(1, 2) @ (left @ right)).view_as(motion) + centre

@@ -58,7 +58,7 @@ def test_bad_histories_are_named(name):
     with pytest.raises(ValueError, match="5 frames, 5 joints"):
         model(history[:, 1:])
     history[1, 2, 3] = torch.nan
-    with pytest.raises(ValueError, match="window 1 .* 'right_knee' in frame 2"):
+    with pytest.raises(ValueError, match=r"window 1 .* 'right_knee' in frame 2"):
         model(history)
 
 

@@ -77,7 +77,7 @@ def test_divergence_stops_and_leaves_the_last_good_checkpoint(tmp_path, monkeypa
     interfere(
         monkeypatch, 25, lambda trainer: trainer.objective.model.layer.cell.expand.bias.data.fill_(torch.nan)
     )
-    with pytest.raises(FloatingPointError, match="step 26.*not finite.*last good checkpoint"):
+    with pytest.raises(FloatingPointError, match=r"step 26.*not finite.*last good checkpoint"):
         train(tmp_path)
     assert all(parameter.isfinite().all() for parameter in load(tmp_path).parameters())
 

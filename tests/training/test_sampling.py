@@ -41,3 +41,10 @@ def test_retimed_windows_never_cross_a_gap_or_a_clips_end():
 @pytest.mark.parametrize(("equivariant", "expected"), [(True, [-2, 1]), (False, [2, -1])])
 def test_mirroring_swaps_sides_and_reflects_where_it_must(equivariant, expected):
     assert draw([clock(9)], equivariant, mirror=1.0)[0, 0, :, 0].tolist() == expected
+
+
+def test_blending_one_body_facing_two_ways_does_not_shrink_it():
+    pose, markers = torch.randn(1, 5, 3).expand(7, 5, 3), Skeleton(list("abcde"), [-1] * 5)
+    clips = [Motion(pose, 30, markers), Motion(pose * torch.tensor([-1, 1, -1]) + 9, 30, markers)]
+    blended = draw(clips, blend=0.5, batch=32)[:, 0]
+    torch.testing.assert_close(torch.cdist(blended, blended), torch.cdist(pose[0], pose[0]).expand(32, 5, 5))
