@@ -22,7 +22,7 @@ from implicitmotion.training import Recipe, Report, evaluate, fit
 
 
 class Cell(nn.Module):
-    """`z -> normalise(block(z / 2 + x))`. A block passes its input on, so halving z makes the map contract."""
+    """`z -> normalise(block(z / 2 + x))`. A block passes its input on: halving z helps it contract."""
 
     def __init__(self, skeleton: Skeleton, width: int) -> None:
         super().__init__()

@@ -91,7 +91,8 @@ class ProgressiveTransformer(Forecaster):
         return BodyFrame.of(history)
 
     def hot_modules(self) -> list[nn.Module]:
-        return [self.encoder, self.decoder]
+        # The unrolled stages take minutes to compile, and then run no faster.
+        return [self.encoder]
 
     def output_layers(self) -> list[nn.Module]:
         return [self.decoder.output]
