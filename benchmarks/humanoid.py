@@ -23,6 +23,7 @@ from implicitmotion.models import BASELINES, Forecaster, Retarget, load
 OTHER_STUDIOS = ("bvh_test1.bvh", "dab.bvh", "walk01.bvh")
 CMU_ON_OTHER_RIGS = ("02_01.bvh", "10_03.bvh", "cmu_12_01_walk.bvh", "jumping_jacks.bvh")
 HORIZONS = (100, 200, 400, 600, 800, 1000)  # ms
+PLANTED = 100  # mm a second; only the corpus states its unit, so only its sliding is reported
 
 
 @torch.no_grad()
@@ -50,7 +51,7 @@ def measure(model: Forecaster, clips: Sequence[Clip], stride: int, noise: float 
         for name, positions in forecasts.items():
             results[name].append((positions - truth).norm(dim=-1).mean(-1))
             results[f"{name} bones"].append(bone_length_error(positions, history[:, -1], HUMANOID))
-            results[f"{name} feet"].append(foot_sliding(positions, ANKLES, fps))
+            results[f"{name} feet"].append(foot_sliding(positions, truth, ANKLES, fps, planted=PLANTED))
     return {name: torch.cat(values) for name, values in results.items()}
 
 
@@ -74,12 +75,12 @@ def report_corpus(model: Forecaster, clips: Sequence[Clip], stride: int) -> None
     bones = {"humanoid": "bones", "network alone": "network alone bones"}
     table(
         "Test subjects: plausibility",
-        ["Forecast", "Bone-length error (%)", "Slower ankle's speed (mm/s)"],
+        ["Forecast", "Bone-length error (%)", "Foot sliding (mm/s)"],
         [
             [
                 name,
                 f"{100 * results[bones.get(name, 'truth bones')].mean():.2f}",
-                float(results[f"{name} feet"].mean()),
+                float(results[f"{name} feet"].nanmean()),
             ]
             for name in (*bones, "truth")
         ],

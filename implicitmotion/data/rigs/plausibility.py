@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from implicitmotion.data.skeleton import Skeleton
@@ -12,7 +13,6 @@ def bone_length_error(positions: Tensor, pose: Tensor, skeleton: Skeleton) -> Te
 
     `pose` `(B, J, 3)` is usually the last observed frame. Bones without length there are left out.
 
-    >>> import torch
     >>> pose = torch.tensor([[[0.0, 0, 0], [0, 2, 0]]])
     >>> bone_length_error(1.5 * pose[:, None], pose, Skeleton(["hip", "knee"], [-1, 0]))
     tensor([[0.5000]])
@@ -26,10 +26,13 @@ def bone_length_error(positions: Tensor, pose: Tensor, skeleton: Skeleton) -> Te
     return ((lengths / rest - 1).abs().where(real, 0)).sum(-1) / real.sum(-1)
 
 
-def foot_sliding(positions: Tensor, feet: Sequence[int], fps: float) -> Tensor:
-    """`(B, T - 1)` speed of the slowest of the `feet` in `positions` `(B, T, J, 3)`, in units a second.
+def foot_sliding(
+    positions: Tensor, truth: Tensor, feet: Sequence[int], fps: float, *, planted: float
+) -> Tensor:
+    """`(B, T - 1, feet)` speeds of the `feet` in `positions` `(B, T, J, 3)`, NaN unless truly planted.
 
-    Someone who stands or walks always has a foot planted, so this needs neither a floor nor an up axis.
-    Runs and jumps raise it without any sliding: compare it with the true motion's.
+    A foot is planted while its speed in `truth` is below `planted`, so no floor or up axis is needed.
+    Speeds are in the positions' units a second.
     """
-    return positions[:, :, list(feet)].diff(dim=1).norm(dim=-1).amin(-1) * fps
+    speeds, true_speeds = (x[:, :, list(feet)].diff(dim=1).norm(dim=-1) * fps for x in (positions, truth))
+    return speeds.masked_fill(true_speeds >= planted, torch.nan)
