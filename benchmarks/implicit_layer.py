@@ -63,8 +63,9 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
 
 def compare(entries: dict[tuple[str, str], tuple[float, Callable[[], Any]]], seconds: float) -> list[Any]:
     """Race the entries whose trial run was near their library's best: names, milliseconds and the ratio."""
-    if missing := {"theirs", "ours"} - {side for side, _ in entries}:
-        raise RuntimeError(f"No solver of {sorted(missing)} reached the target")
+    if {side for side, _ in entries} == {"ours"}:
+        name, (elapsed, _) = min(entries.items(), key=lambda entry: entry[1][0])
+        return ["none converged", "", name[1], 1000 * elapsed, ""]
     best = {side: min(t for (s, _), (t, _) in entries.items() if s == side) for side in ("theirs", "ours")}
     finalists = {key: run for key, (t, run) in entries.items() if t < 1.4 * best[key[0]] + 0.005}
     times = race(finalists, seconds, warmup=0)
@@ -87,7 +88,7 @@ def solve_row(case: Case, seconds: float) -> list[Any]:
 
 
 def training_row(case: Case, seconds: float) -> list[Any]:
-    """Every entry runs at the loosest tolerance, forward and adjoint, that gives the wanted gradient error."""
+    """Each entry runs at the loosest tolerance, forward and adjoint, that meets the gradient error."""
     target, weights = torch.randn(case.shape), list(case.cell.parameters())
 
     def step(solve: Callable[[], Any]) -> Tensor:
@@ -130,7 +131,7 @@ def memory_rows(case: Case) -> Iterable[list[Any]]:
 
 
 def report(title: str, rows: list[list[Any]]) -> None:
-    mean = statistics.geometric_mean(row[-1] for row in rows)
+    mean = statistics.geometric_mean(row[-1] for row in rows if row[-1])
     header = ["cell", "batch", "state", "torchdeq's fastest", "ms", "our fastest", "ms", "speed-up"]
     table(title, header, [*rows, ["geometric mean", *[""] * 6, mean]])
 

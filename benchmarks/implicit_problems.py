@@ -81,7 +81,10 @@ def graph(batch: int, nodes: int, channels: int, mixed: bool = False) -> Case:
 def motion(batch: int) -> Case:
     """The trained `humanoid` model's cell on windows of synthetic motion, at that model's tolerance."""
     model = load("humanoid")
-    clips = [clip.resample(model.fps).positions for clip in synthetic_clips(8, seconds=4, seed=0)]
+    clips = [
+        clip.subset(model.skeleton.names).resample(model.fps).positions
+        for clip in synthetic_clips(8, seconds=4, seed=0)
+    ]
     windows = torch.cat([clip.unfold(0, model.past, 1).movedim(-1, 1) for clip in clips])
     arguments = []
     with torch.no_grad(), model.layer.register_forward_pre_hook(lambda _, given: arguments.extend(given)):

@@ -1,6 +1,7 @@
 """The Jacobian of `f` at a point, and linear solves with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -22,7 +23,7 @@ class Linearisation:
 
     def __init__(self, f: Problem, state: list[Tensor]) -> None:
         self._point = [beneath_transforms(leaf, _new_leaf) for leaf in state]
-        with torch.enable_grad():
+        with torch.enable_grad(), _own_compiled_graph():
             self.image = f(self._point)
             recording = not inside_transform() or beneath_transforms(self._point[0] * 1).requires_grad
         if not recording:
@@ -60,6 +61,22 @@ class Linearisation:
             seen |= fresh
             pending += fresh
         return False
+
+
+@contextmanager
+def _own_compiled_graph() -> Iterator[None]:
+    """Make a compiled `f` use a graph that no other backward mode shares, in memory or in the disk cache.
+
+    A compiled backward pass that first ran without `retain_graph` overwrites its saved tensors, and then
+    refuses to be repeated. Both caches are keyed on this flag, which means nothing while determinism is off.
+    """
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only or not enabled)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
 def _new_leaf(tensor: Tensor) -> Tensor:

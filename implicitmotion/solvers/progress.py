@@ -93,7 +93,7 @@ class Progress:
             self.converged, self.at_best = self.converged & ~runaway, self.at_best & ~runaway
 
     def _all_improve_again(self, norm: np.ndarray, size: np.ndarray, relative: np.ndarray) -> bool:
-        """The usual step, in which no verdict changes. Spotting it saves a third of a small problem's time."""
+        """The usual step, in which no verdict changes. Spotting it halves the bookkeeping."""
         unmet = norm > self.atol + self.rtol * size if self.atol else relative > self.rtol
         return np.count_nonzero(unmet & (norm <= self.best_norm) & (norm > self.floor)) == len(norm)
 

@@ -82,9 +82,12 @@ def test_a_compiled_cell_inside_a_compiled_model():
         graphs.append(graph)
         return aot_eager(graph, inputs)
 
-    layer = ImplicitLayer(torch.compile(cell, backend=backend))
+    def halved(z, x):
+        return cell(z, x) / 2  # The backward pass needs an intermediate, which it would like to overwrite.
+
+    layer = ImplicitLayer(torch.compile(halved, backend=backend))
     model = torch.compile(lambda x: 2 * layer(start, x + 1).value, backend="eager")
-    expected = weight_gradient(2 * unroll(cell, start, x + 1), cell)
+    expected = weight_gradient(2 * unroll(halved, start, x + 1), cell)
     # Neumann goes first: its backward pass may free buffers that IFT's repeated ones need.
     for layer.backward in (Neumann(12), IFT(), IFT()):
         assert_near(weight_gradient(model(x), cell), expected, 1e-3)
