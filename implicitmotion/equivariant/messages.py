@@ -1,5 +1,7 @@
 """EqMotion's exchanges between joints: who interacts with whom, and what passes between them."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -69,7 +71,7 @@ class MessagePassing(nn.Module):
     def _exchange(self, vectors: Tensor, scalars: Tensor, graph: Tensor) -> tuple[Tensor, ...]:
         pairs = self.pairs
         distances = pairs.distances(vectors)
-        first, second = (mlp.over(pairs, scalars, distances) for mlp in self.categories)
+        first, second = (cast(PairMLP, mlp).over(pairs, scalars, distances) for mlp in self.categories)
         graph = graph.to(first.dtype)
         pull = pairs.pull(
             self.strength(torch.addcmul(graph[..., :1] * first, graph[..., 1:2], second)), vectors
