@@ -1,9 +1,11 @@
 """The implicit layer against torchdeq: time to a residual, an IFT training step, and peak memory.
 
 Each library enters its fastest solver for each problem. torchdeq's `simple_fixed_point_iter` is left out,
-since it has no stopping test. Every answer is checked here, not taken on the solver's word.
+since it has no stopping test. Every answer is checked here, not taken on the solver's word. Where none
+of torchdeq's solvers reaches the target, the row shows nan and stays out of the mean.
 """
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -13,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torchdeq import get_deq
+from torchdeq.solver import get_solver, register_solver
 
 from benchmarks.implicit_problems import Case, cases, dense
 from benchmarks.measure import peak_memory, race, table
@@ -21,22 +24,31 @@ from implicitmotion.backward import IFT
 from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Solver, Stop
 
 OURS = {"plain": FixedPoint(), "Anderson": Anderson(), "Broyden": Broyden()}
-THEIRS = {"plain": "fixed_point_iter", "Anderson": "anderson", "Broyden": "broyden"}
+THEIRS = {
+    ("default", "plain"): "fixed_point_iter",
+    ("default", "Anderson"): "anderson",
+    ("default", "Broyden"): "broyden",
+    ("tuned", "Anderson, lam=1e-10"): "small_ridge",
+}
+# Its default ridge is absolute, and stalls Anderson once residuals are small. A careful user would lower it.
+register_solver("small_ridge", partial(get_solver("anderson"), lam=1e-10))
 BUDGET = 200
-# torchdeq's Broyden allocates two states for each step of its budget, so it gets no more than it needs.
+# torchdeq's Broyden slows down as its budget grows, so it gets the full one only where this is too small.
 BROYDEN_BUDGET = 60
 GRADIENT_ERROR = 1e-3
-TOLERANCES = [GRADIENT_ERROR * 2 ** (-rung / 2) for rung in range(-4, 13)]
+TOLERANCES = [GRADIENT_ERROR * 2 ** (-rung / 2) for rung in range(-4, 17)]
+
+Entries = dict[tuple[str, str], tuple[float, Callable[[], Any]]]  # (side, solver): (trial seconds, run)
 
 
-def ours(case: Case, solver: Solver, rtol: float, compact: bool = True) -> Callable[[], Any]:
+def ours(case: Case, solver: Solver, rtol: float) -> Callable[[], Any]:
     stop = Stop(rtol=rtol, max_steps=BUDGET, strict=False)
-    options = {"solver": solver, "backward": IFT(solver, stop), "stop": stop, "compact": compact}
+    options = {"solver": solver, "backward": IFT(solver, stop), "stop": stop, "compact": True}
     return lambda: fixed_point(case.cell, case.start, case.inputs, **options).value
 
 
-def theirs(case: Case, solver: str, rtol: float) -> Callable[[], Any]:
-    budget = BROYDEN_BUDGET if solver == "broyden" else BUDGET
+def theirs(case: Case, solver: str, rtol: float, broyden_budget: int = BROYDEN_BUDGET) -> Callable[[], Any]:
+    budget = broyden_budget if solver == "broyden" else BUDGET
     settings = {"solver": solver, "max_iter": budget, "tol": rtol, "stop_mode": "rel"}
     deq = get_deq(ift=True, **{f"{way}_{name}": value for name, value in settings.items() for way in "fb"})
 
@@ -57,34 +69,59 @@ def worst_residual(case: Case, state: Any) -> float:
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
-    result = run()
+    try:
+        result = run()
+    except torch.linalg.LinAlgError:  # A singular Anderson system in torchdeq.
+        result = None
     return time.perf_counter() - start, result
 
 
-def compare(entries: dict[tuple[str, str], tuple[float, Callable[[], Any]]], seconds: float) -> list[Any]:
-    """Race the entries whose trial run was near their library's best: names, milliseconds and the ratio."""
-    if {side for side, _ in entries} == {"ours"}:
-        name, (elapsed, _) = min(entries.items(), key=lambda entry: entry[1][0])
-        return ["none converged", "", name[1], 1000 * elapsed, ""]
-    best = {side: min(t for (s, _), (t, _) in entries.items() if s == side) for side in ("theirs", "ours")}
-    finalists = {key: run for key, (t, run) in entries.items() if t < 1.4 * best[key[0]] + 0.005}
-    times = race(finalists, seconds, warmup=0)
-    (slow, their_name), (fast, our_name) = (
-        min((t, name) for (s, name), t in times.items() if s == side) for side in ("theirs", "ours")
-    )
-    return [their_name, 1000 * slow, our_name, 1000 * fast, slow / fast]
+def compare(entries: Entries, seconds: float) -> list[Any]:
+    """Race the entries whose trial was near their side's best. Gives ours, then each rival with its ratio."""
+    best = {side: min(t for (s, _), (t, _) in entries.items() if s == side) for side, _ in entries}
+    finalists = {key: entry for key, entry in entries.items() if entry[0] < 1.4 * best[key[0]] + 0.005}
+    times = {key: t for key, (t, _) in finalists.items()}
+    times |= race({key: run for key, (t, run) in finalists.items() if t < 1}, seconds, warmup=0)
+
+    def fastest(*sides: str) -> tuple[float, str]:
+        return min(
+            ((t, name) for (side, name), t in times.items() if side in sides), default=(math.nan, "none")
+        )
+
+    our_time, our_name = fastest("ours")
+    row = [our_name, 1000 * our_time]
+    for their_time, name in (fastest("default"), fastest("default", "tuned")):
+        row += [name, their_time / our_time]
+    return row
 
 
 @torch.no_grad()
 def solve_row(case: Case, seconds: float) -> list[Any]:
-    runs = {("theirs", name): theirs(case, solver, case.rtol) for name, solver in THEIRS.items()}
+    runs = {key: theirs(case, solver, case.rtol) for key, solver in THEIRS.items()}
     runs |= {("ours", name): ours(case, solver, case.rtol) for name, solver in OURS.items()}
     entries = {}
     for key, run in runs.items():
         elapsed, state = timed(run)
+        if state is None:
+            continue
+        if key == ("default", "Broyden") and worst_residual(case, state) > 1.05 * case.rtol:
+            run = theirs(case, "broyden", case.rtol, BUDGET)
+            elapsed, state = timed(run)
         if worst_residual(case, state) <= 1.05 * case.rtol:
             entries[key] = elapsed, run
-    return [case.name, *case.shape, *compare(entries, seconds)]
+    result = compare(entries, seconds)
+    return [case.name, *case.shape, share_in_cell(case, runs["ours", result[0]]), *result]
+
+
+def share_in_cell(case: Case, run: Callable[[], Any]) -> str:
+    """The part of a solve that goes on the cell itself, which no cheaper loop could save."""
+    marks = []
+    with (
+        case.cell.register_forward_pre_hook(lambda *_: marks.append(-time.perf_counter())),
+        case.cell.register_forward_hook(lambda *_: marks.append(time.perf_counter())),
+    ):
+        elapsed, _ = timed(run)
+    return f"{sum(marks) / elapsed:.0%}"
 
 
 def training_row(case: Case, seconds: float) -> list[Any]:
@@ -92,11 +129,13 @@ def training_row(case: Case, seconds: float) -> list[Any]:
     target, weights = torch.randn(case.shape), list(case.cell.parameters())
 
     def step(solve: Callable[[], Any]) -> Tensor:
-        loss = (flat(solve()) - target).square().mean()
+        loss = (flat(solve()) - target).square().sum()
         return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, weights)])
 
-    exact = step(ours(case, Anderson(), 2e-6))
-    builders = {("theirs", name): partial(theirs, case, solver) for name, solver in THEIRS.items()}
+    exact = step(
+        lambda: fixed_point(case.cell, case.start, case.inputs, stop=Stop(1e-6, max_steps=1000)).value
+    )
+    builders = {key: partial(theirs, case, solver) for key, solver in THEIRS.items()}
     builders |= {("ours", name): partial(ours, case, solver) for name, solver in OURS.items()}
     entries = {}
     for key, build in builders.items():
@@ -105,7 +144,7 @@ def training_row(case: Case, seconds: float) -> list[Any]:
             middle = (low + high) // 2 if key in entries or low else 4
             run = partial(step, build(TOLERANCES[middle]))
             elapsed, gradient = timed(run)
-            if (gradient - exact).norm() <= GRADIENT_ERROR * exact.norm():
+            if gradient is not None and (gradient - exact).norm() <= GRADIENT_ERROR * exact.norm():
                 entries[key], high = (elapsed, run), middle
             else:
                 low = middle + 1
@@ -130,19 +169,21 @@ def memory_rows(case: Case) -> Iterable[list[Any]]:
         yield [name, few, many, many / few]
 
 
-def report(title: str, rows: list[list[Any]]) -> None:
-    mean = statistics.geometric_mean(row[-1] for row in rows if row[-1])
-    header = ["cell", "batch", "state", "torchdeq's fastest", "ms", "our fastest", "ms", "speed-up"]
-    table(title, header, [*rows, ["geometric mean", *[""] * 6, mean]])
+def report(title: str, rows: list[list[Any]], extra: tuple[str, ...] = ()) -> None:
+    means = [statistics.geometric_mean(row[i] for row in rows if not math.isnan(row[i])) for i in (-3, -1)]
+    header = ["cell", "batch", "state", *extra, "our fastest", "ms"]
+    footer = ["geometric mean", *[""] * len(header), means[0], "", means[1]]
+    header += ["torchdeq's fastest default", "speed-up", "with its ridge tuned", "speed-up"]
+    table(title, header, [*rows, footer])
 
 
 def main(quick: bool = False) -> None:
     seconds = 0.02 if quick else 0.3
-    report("Time to the same residual", [solve_row(case, seconds) for case in cases(quick)])
-    small = (case for case in cases(quick) if case.shape[0] * case.shape[1] < 1e6)
+    rows = [solve_row(case, seconds) for case in cases(quick)]
+    report("Time to the same residual", rows, extra=("our time in the cell",))
     report(
         f"An IFT training step at a gradient error of {GRADIENT_ERROR:g}",
-        [training_row(case, seconds) for case in small],
+        [training_row(case, seconds) for case in cases(quick)],
     )
     table(
         "Peak memory of an IFT training step, forward and adjoint budgets spent in full",

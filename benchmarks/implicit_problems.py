@@ -56,10 +56,10 @@ class GraphMix(nn.Module):
         return self.linear(around.mean(dim=2))
 
 
-def _tanh_case(name: str, mix: nn.Module, shape: tuple[int, ...], mixed: bool) -> Case:
-    """The weights have a gain of 0.9, so the map is stable at zero and the inputs set the difficulty."""
+def _tanh_case(name: str, mix: nn.Module, shape: tuple[int, ...], mixed: bool, gain: float = 0.9) -> Case:
+    """With a gain below 1 the map is about stable at zero, and the inputs set the difficulty."""
     for weight in mix.parameters():
-        nn.init.normal_(weight, std=0.9 * weight[0].numel() ** -0.5)
+        nn.init.normal_(weight, std=gain * weight[0].numel() ** -0.5)
     scales = torch.logspace(-1, 0.5, shape[0]) if mixed else torch.full(shape[:1], 0.3)
     x = torch.randn(shape) * scales.view(-1, *[1] * (len(shape) - 1))
     return Case(name + ", mixed" * mixed, Cell(mix), torch.zeros(shape), x)
@@ -71,11 +71,25 @@ def dense(batch: int, width: int, mixed: bool = False) -> Case:
 
 def convolutional(batch: int, channels: int, side: int, mixed: bool = False) -> Case:
     mix = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
-    return _tanh_case("convolutional", mix, (batch, channels, side, side), mixed)
+    # Some spatial frequencies get more than the mean gain, and at 0.9 they leave no stable fixed point.
+    return _tanh_case("convolutional", mix, (batch, channels, side, side), mixed, gain=0.8)
 
 
 def graph(batch: int, nodes: int, channels: int, mixed: bool = False) -> Case:
     return _tanh_case("graph", GraphMix(nodes, channels), (batch, nodes, channels), mixed)
+
+
+def with_slow_modes(case: Case) -> Case:
+    """Make the channel mixing symmetric with a norm of 0.99, and the inputs weak.
+
+    The random weights above spread the Jacobian's eigenvalues over a disc, where acceleration saves
+    little. Here they are real and reach towards 1, as in diffusion or energy minimisation.
+    """
+    (weight,) = case.cell.parameters()
+    with torch.no_grad():
+        square = weight @ weight.T
+        weight.copy_(0.99 * square / torch.linalg.matrix_norm(square, 2))
+    return Case(f"{case.name}, slow modes", case.cell, case.start, 0.1 * case.inputs)
 
 
 def motion(batch: int) -> Case:
@@ -99,11 +113,13 @@ def cases(quick: bool = False) -> Iterator[Case]:
         lambda: dense(256, 100, mixed=True),
         lambda: dense(64, 512),
         lambda: dense(256, 512, mixed=True),
+        lambda: with_slow_modes(dense(32, 256, mixed=True)),
         lambda: convolutional(1, 32, 79),
         lambda: convolutional(16, 32, 16),
-        lambda: convolutional(64, 16, 16, mixed=True),
+        lambda: convolutional(32, 8, 16, mixed=True),
         lambda: graph(1, 3125, 64),
         lambda: graph(64, 50, 32, mixed=True),
+        lambda: with_slow_modes(graph(1, 1000, 32)),
         lambda: motion(1),
         lambda: motion(256),
     ]

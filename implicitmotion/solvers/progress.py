@@ -26,6 +26,10 @@ class Progress:
         at_best: (B,) samples whose latest evaluation is their best so far.
     """
 
+    relative: np.ndarray
+    finite: np.ndarray
+    converged: np.ndarray
+
     def __init__(
         self, norm: np.ndarray, size: np.ndarray, stop: Stop, precision: torch.dtype, solver: Solver
     ) -> None:
