@@ -79,16 +79,15 @@ class Loop:
 
     def answer(self) -> Leaves:
         """The whole batch's state if the solve ended now."""
-        progress, latest = self.progress, self.latest
+        progress = self.progress
         # A converged point is returned as it was verified. One that still improves gets the step that
         # its last evaluation has paid for.
-        improving = self._present(progress.at_best > progress.converged)
-        state = self._promoted(latest.point)
-        if np.count_nonzero(improving):
-            ahead = latest.image
-            if self._damping != 1:
-                ahead = [torch.lerp(z, fz, self._damping) for z, fz in zip(state, ahead, strict=True)]
-            state = choose_rows(improving, ahead, state)
+        moving = self._present(
+            progress.at_best if self.stop.advance else progress.at_best > progress.converged
+        )
+        state = self._promoted(self.latest.point)
+        if np.count_nonzero(moving):
+            state = choose_rows(moving, self._plain_step(), state)
         if not self._kept:
             return state
         at_best = self._present(progress.at_best)
@@ -97,6 +96,12 @@ class Loop:
         whole = [leaf.clone() for leaf in self._kept]
         copy_rows(whole, self._rows[at_best], state, np.flatnonzero(at_best))
         return whole
+
+    def _plain_step(self) -> Leaves:
+        if self._damping == 1:
+            return self.latest.image
+        pairs = zip(self._promoted(self.latest.point), self.latest.image, strict=True)
+        return [torch.lerp(z, fz, self._damping) for z, fz in pairs]
 
     def _conclude_step(self) -> None:
         self.history.append((self.progress.relative, self.progress.norm))
@@ -107,7 +112,8 @@ class Loop:
             self.recorded[count] = self.answer()
 
     def _drop_finished(self, point: Leaves, active: np.ndarray, run: Run) -> Leaves:
-        self._keep(self._present(self.progress.converged), self.latest.point)
+        answers = self._plain_step() if self.stop.advance else self.latest.point
+        self._keep(self._present(self.progress.converged), answers)
         survivors = Survivors(active)
         run.keep(survivors)
         self.problem.keep(survivors)
@@ -171,7 +177,7 @@ def solve(
             solver.drive(loop)
         value = loop.answer()
         compacted = problem.rows is not None
-        coupled = compacted and _rows_are_coupled(problem, value, loop.progress)
+        coupled = compacted and _rows_are_coupled(problem, value, loop.progress, stop)
     if compacted:
         problem.select(None)
     if coupled:
@@ -210,7 +216,7 @@ def _first_evaluation(problem: Problem) -> Evaluation:
     return first
 
 
-def _rows_are_coupled(problem: Problem, value: Leaves, progress: Progress) -> bool:
+def _rows_are_coupled(problem: Problem, value: Leaves, progress: Progress, stop: Stop) -> bool:
     """Whether the first and last samples to converge stop being fixed points in each other's company.
 
     A dropped sample is never judged again, which is sound only if the rows are independent.
@@ -225,4 +231,5 @@ def _rows_are_coupled(problem: Problem, value: Leaves, progress: Progress) -> bo
     again = evaluate(problem, [leaf[index] for leaf in value], len(rows))
     rounding = 8 * torch.finfo(problem.layout.precision).eps * again.size
     allowed = np.maximum(progress.atol + progress.rtol * again.size, progress.floor[rows])
-    return not np.all(again.norm <= 1.1 * allowed + rounding)
+    slack = 4 if stop.advance else 1.1  # One step on, even a contraction's residual may have risen a little.
+    return not np.all(again.norm <= slack * allowed + rounding)

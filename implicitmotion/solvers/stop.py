@@ -27,6 +27,8 @@ class Stop:
         atol: Absolute tolerance. Leave it at zero unless the state has a known scale.
         max_steps: The most evaluations of `f` that the solver may spend.
         strict: Raise `ConvergenceError` if any sample fails. Turn it off to truncate on purpose.
+        advance: A converged sample returns the plain step from the point that passed, not that point.
+            The step is free and closer for a contraction, but its own residual has not been checked.
 
     Example:
         >>> Stop().tolerance(torch.float32)
@@ -37,6 +39,7 @@ class Stop:
     atol: float = 0.0
     max_steps: int = 100
     strict: bool = True
+    advance: bool = False
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):

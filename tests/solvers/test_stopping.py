@@ -35,6 +35,19 @@ def test_the_reported_residual_is_the_values_own(solver, compact):
     torch.testing.assert_close(solution.trace[:, -1], solution.residual)
 
 
+@pytest.mark.parametrize("solver", [FixedPoint(), Anderson()], ids=repr)
+@both_ways
+@torch.no_grad()
+def test_advance_returns_the_image_of_the_verified_point(solver, compact):
+    cell, start, x = problem()
+    verified, advanced = (
+        fixed_point(cell, start, x, solver=solver, compact=compact, stop=Stop(1e-2, advance=advance))
+        for advance in (False, True)
+    )
+    assert torch.equal(advanced.steps, verified.steps)
+    assert_near(advanced.value, cell(verified.value, x), 1e-12)
+
+
 def test_damping_does_not_shrink_the_reported_residual():
     cell, start, x = problem()
     solution = fixed_point(cell, start, x, solver=FixedPoint(0.1), stop=Stop(max_steps=20, strict=False))
