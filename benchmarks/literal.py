@@ -81,6 +81,12 @@ def injection(weights, state, condition):
     return P, Q
 
 
+def cell(weights, state, condition):
+    """MotionDEQ's update, with the weights of an EqMotionCell and our bound on the scalars."""
+    G, H = layer(weights.layer, injection(weights.injection, state, condition), condition)
+    return G, H / (1 + (H * H).mean(dim=-1, keepdim=True)).sqrt()
+
+
 def graph(weights, G, h):
     """The interaction graph, with the weights of an InteractionGraph."""
     d = activated_mlp(weights.distance, norms(differences(G)))
@@ -119,12 +125,11 @@ def implicit_model(model, history, iterations=20):
     frame = BodyFrame.of(history)
     X = frame.encode(history)
     given = condition(model.encoder, X, model.speed)
-    cell = model.layer.cell
     deq = get_deq(
         core="indexing", f_solver="anderson", f_max_iter=iterations, f_tol=0.0, n_states=4, grad=[2]
     )
     start = first_guess(X, given.vectors.shape[-1], given.scalars.shape[-1])
-    states, _ = deq(lambda G, H: layer(cell.layer, injection(cell.injection, (G, H), given), given), start)
+    states, _ = deq(lambda G, H: cell(model.layer.cell, (G, H), given), start)
     return [frame.decode(model.decoder(state, given, X, model.speed)) for state in states]
 
 

@@ -32,7 +32,11 @@ class EqMotionLayer(nn.Module):
 
 
 class EqMotionCell(nn.Module):
-    """An `Injection`, then an `EqMotionLayer`: MotionDEQ finds its fixed point (Wei et al., CVPR 2026)."""
+    """An `Injection`, then an `EqMotionLayer`: MotionDEQ finds its fixed point (Wei et al., CVPR 2026).
+
+    The scalars leave as `H / sqrt(1 + mean(H^2))` (ours). Unbounded, training inflates them by thousands,
+    which shrinks the relative residual without bringing the vectors any nearer to a fixed point.
+    """
 
     def __init__(
         self, joints: int, channels: int, features: int, *, geometric: bool = True, pattern: bool = True
@@ -42,4 +46,6 @@ class EqMotionCell(nn.Module):
         self.layer = EqMotionLayer(joints, channels, features)
 
     def forward(self, state: State, condition: Condition) -> State:
-        return self.layer(self.injection(state, condition), condition)
+        vectors, scalars = self.layer(self.injection(state, condition), condition)
+        scalars = scalars.to(state[1].dtype)
+        return vectors, scalars * (1 + scalars.square().mean(-1, keepdim=True)).rsqrt()

@@ -11,6 +11,7 @@ from implicitmotion.equivariant import (
     Condition,
     DCTDecoder,
     DCTEncoder,
+    EqMotionCell,
     EqMotionLayer,
     Injection,
     InteractionGraph,
@@ -70,6 +71,12 @@ def test_injection_equals_the_literal_one():
     inputs = leaves(5)
     arguments = (inputs[:2], Condition(*inputs[2:]))
     assert_same_values_and_gradients(Injection(C, D).double(), literal.injection, arguments, inputs)
+
+
+def test_cell_cannot_inflate_its_scalars_to_shrink_the_relative_residual():
+    cell, inputs = EqMotionCell(4, C, D), leaves(4, torch.float32)
+    torch.nn.init.constant_(cell.layer.messages.node.second.bias, 1000)
+    assert cell(inputs[:2], Condition(*inputs[2:]))[1].square().mean() < 1.001
 
 
 def test_graph_equals_the_literal_one():
