@@ -10,6 +10,7 @@ from torch import Tensor
 from implicitmotion.solvers.base import Run, Solver
 from implicitmotion.solvers.evaluation import Evaluation
 from implicitmotion.solvers.history import add_combination, project
+from implicitmotion.solvers.plain import FixedPoint
 from implicitmotion.solvers.safeguard import Safeguard
 from implicitmotion.solvers.stop import check_count, check_damping
 from implicitmotion.solvers.transforms import to_host
@@ -27,6 +28,7 @@ class Anderson(Solver):
         memory: The changes kept. Each takes two states of memory.
         damping: The share of the residual in a plain step, `p = z + damping r`.
         ridge: Keeps w bounded when the changes are nearly dependent. It is relative, so scale never matters.
+        delay: Plain steps to take first, so that only the samples that need mixing pay for it.
 
     Example:
         >>> from implicitmotion import fixed_point
@@ -37,16 +39,32 @@ class Anderson(Solver):
     memory: int = 6
     damping: float = 1.0
     ridge: float = 1e-4
+    delay: int = 0
     retries: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
         check_count("memory", self.memory, 1)
+        check_count("delay", self.delay, 0)
         check_damping(self.damping)
         if not 0 < self.ridge < float("inf"):
             raise ValueError(f"ridge must be positive and finite, such as 1e-4, but got {self.ridge!r}")
 
     def start(self, first: Evaluation) -> Run:
-        return _AndersonRun(self, first)
+        return _DelayedRun(self, first) if self.delay else _AndersonRun(self, first)
+
+
+class _DelayedRun(Run):
+    """Plain steps, and then a run that starts from where they led."""
+
+    def __init__(self, settings: Anderson, first: Evaluation) -> None:
+        self.settings, self.count = settings, 0
+        self.run = FixedPoint(settings.damping).start(first)
+
+    def propose(self, evaluation: Evaluation) -> Tensor | None:
+        if self.count == self.settings.delay:
+            self.run = _AndersonRun(self.settings, evaluation)
+        self.count += 1
+        return self.run.propose(evaluation)
 
 
 class _AndersonRun(Run):

@@ -61,7 +61,7 @@ class Safeguard(PerSample):
         self.on_path = np.where(stalled, retreating, self.on_path)
         self.retreats += retreating
         self.ceiling = np.where(retreating, 10 * self.ceiling, self.ceiling)
-        self.ground = np.where(stalled, 0.95 * self.target, self.ground)
+        self.ground = np.where(stalled, 0.5 * self.target, self.ground)
         self.target = np.where(rested, 0.9 * norm, self.target)
         self.waited[troubled] = 0
 
