@@ -18,7 +18,7 @@ from implicitmotion.data import Skeleton, load_dataset
 from implicitmotion.data.synthetic import synthetic_clips
 from implicitmotion.layers import evenly_spaced, weight_norm
 from implicitmotion.models import Forecast, Forecaster
-from implicitmotion.solvers import Anderson, FixedPoint, Stop
+from implicitmotion.solvers import Anderson, Stop
 from implicitmotion.training import RECIPES, Report
 
 
@@ -28,7 +28,7 @@ class DEQ(Forecaster):
     name = "example deq"
 
     def __init__(
-        self, skeleton: Skeleton, past=10, future=25, preset="fast", channels=32, features=96
+        self, skeleton: Skeleton, past=10, future=25, preset="fast", channels=48, features=128
     ) -> None:
         super().__init__(skeleton, past, future, options={"channels": channels, "features": features})
         self.paper, self.channels, self.features = preset == "paper", channels, features
@@ -45,7 +45,7 @@ class DEQ(Forecaster):
             self.decoder = equivariant.VelocityDecoder(channels, features, future)
         self.layer = ImplicitLayer(
             cell,
-            solver=Anderson() if self.paper else FixedPoint(),
+            solver=Anderson(delay=0 if self.paper else 12),
             backward=Neumann(1),
             stop=Stop(rtol=1e-3, max_steps=20, strict=False),
             eval_stop=Stop(rtol=1e-3, max_steps=30, strict=False),

@@ -28,7 +28,7 @@ class GatedCell(nn.Module):
     """Scalars read the vectors' inner products and gate them in return; a `JointGraph` mixes the joints.
 
     With `(P, Q)` from the injection and Q layer-normalised: `U, V = W P`; `M = mix(V)`;
-    `H, gates = MLP([Q; mix(linear(Q)); <U, M>; <U, P>])`; `G = W (2 sigmoid(gates) [U; M])`, softly bounded
+    `H, gates = MLP([Q; mix(linear(Q)); <U, M>; <U, P>])`; `G = W (2 sigmoid(gates) [U; M])`; both softly bounded
     per joint. `channels` and `features / 2` must be multiples of the graph's heads.
 
     >>> from implicitmotion.equivariant import JointGraph
@@ -64,8 +64,12 @@ class GatedCell(nn.Module):
         scalars, gates = self.contract(hidden).split(self.widths, dim=-1)
 
         gated = (2 * torch.sigmoid(gates))[:, :, None] * torch.cat([own, received], dim=-1)
-        return _bounded(self.merge_vectors(gated).to(state[0].dtype)), scalars.to(state[1].dtype).contiguous()
+        return _bounded(self.merge_vectors(gated).to(state[0].dtype)), _bounded(scalars.to(state[1].dtype))
 
 
-def _bounded(vectors: Tensor) -> Tensor:
-    return vectors * torch.rsqrt(1 + vectors.square().mean((2, 3), keepdim=True) / 4)
+def _bounded(state: Tensor) -> Tensor:
+    """Keep each joint's root mean square under 2.
+
+    Unbounded, the state learns a huge constant part, which shrinks the relative residual without converging.
+    """
+    return state * torch.rsqrt(1 + state.square().mean(tuple(range(2, state.ndim)), keepdim=True) / 4)

@@ -116,4 +116,5 @@ class VelocityDecoder(nn.Module):
             ).sum(3)
         if self.dct is not None:
             velocity = self.dct.decode(velocity).to(history.dtype)
-        return history[:, -1:] + velocity.cumsum(-1).movedim(-1, 1) * speed
+        # Norms along xyz, which every loss and metric takes, are many times slower on a strided result.
+        return (history[:, -1:] + velocity.cumsum(-1).movedim(-1, 1) * speed).contiguous()

@@ -18,7 +18,7 @@ from implicitmotion.solvers import Anderson, FixedPoint, Solver, Stop
 
 AdapterKind = Literal["published", "directed"]
 
-_SOLVERS: dict[str, Solver] = {"plain": FixedPoint(), "anderson": Anderson()}
+_SOLVERS: dict[str, Solver] = {"plain": FixedPoint(), "anderson": Anderson(), "delayed": Anderson(delay=12)}
 _GRADIENTS: dict[str, Backward] = {
     "neumann": Neumann(1),
     "jfb": JFB(),
@@ -36,7 +36,7 @@ class MotionDEQ(Forecaster):
     Args:
         preset: "paper" has EqMotion's layer as its cell; "fast" has our per-joint one.
         channels, features: vectors (C) and scalars (D) per joint.
-        solver: "plain" or "anderson".
+        solver: "plain", "anderson", or "delayed": Anderson for the few windows that 12 plain steps leave.
         gradient: "neumann" (two steps), "jfb" or "ift".
         iterations, train_iterations: the most evaluations of the cell in `.eval()` and `.train()` mode.
         corrections: how many earlier iterates training supervises (sparse correction).
@@ -62,7 +62,7 @@ class MotionDEQ(Forecaster):
         *,
         channels: int | None = None,
         features: int | None = None,
-        solver: Literal["plain", "anderson"] | None = None,
+        solver: Literal["plain", "anderson", "delayed"] | None = None,
         gradient: Literal["neumann", "jfb", "ift"] = "neumann",
         iterations: int = 30,
         train_iterations: int = 20,

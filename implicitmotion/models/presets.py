@@ -28,7 +28,7 @@ class Design:
 
 def default_design(preset: Preset, future: int) -> Design:
     if preset == "fast":
-        return Design(32, 96, "plain", 0, first_guess=False, learned_injection=False, dct=False)
+        return Design(48, 128, "delayed", 0, first_guess=False, learned_injection=False, dct=False)
     if preset == "paper":
         return Design(
             72 if future <= 10 else 96, 64, "anderson", 3, first_guess=True, learned_injection=True, dct=True

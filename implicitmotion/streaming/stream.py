@@ -36,7 +36,7 @@ class Stream:
     Args:
         model: it is only read, so many streams can share one.
         skeleton, fps, mapping: the rig and rate of the frames, by default the model's own.
-        rtol: the tolerance of a warm solve whose window overlaps the last. Others use the model's.
+        rtol: the tolerance of a warm solve after less than a round. Other solves use the model's.
 
     Attributes:
         past, future: how many frames a forecast needs and gives, at the stream's rate.
@@ -56,7 +56,7 @@ class Stream:
         fps: float | None = None,
         *,
         mapping: JointMapping | None = None,
-        rtol: float = 0.05,
+        rtol: float = 0.08,
     ) -> None:
         self.model, self.skeleton = model, model.skeleton if skeleton is None else skeleton
         self._retarget = Retarget(model, self.skeleton, fps, mapping)
@@ -64,7 +64,7 @@ class Stream:
         self._implicit = model if isinstance(model, MotionDEQ) else None
         if self._implicit is not None:
             self._full_stop = self._implicit.layer.eval_stop or self._implicit.layer.stop
-            self._warm_stop = replace(self._full_stop, rtol=rtol)
+            self._warm_stop = replace(self._full_stop, rtol=rtol, advance=True)
         self.reset()
 
     def reset(self, people: int | Sequence[int] | Tensor | None = None) -> None:
@@ -90,7 +90,7 @@ class Stream:
         Returns None until someone has `past` whole frames in a row. A gap (NaN) in a joint that the model
         reads issues a `MissingFrameWarning` and starts that person's count again.
         """
-        with torch.no_grad():
+        with torch.inference_mode():
             if frames is None:
                 if self._history is None:
                     return None
@@ -106,7 +106,8 @@ class Stream:
                 return None
             forecast = self._forecast(history, frames, ready, warm)
             self._warm = ready.copy()
-            return forecast
+        # A copy, because the caller could neither change nor differentiate a tensor from inference mode.
+        return replace(forecast, positions=forecast.positions.clone())
 
     def _checked(self, frames: Tensor) -> Tensor:
         frames = torch.as_tensor(frames, dtype=self.model.speed.dtype, device=self.model.speed.device)
@@ -157,7 +158,7 @@ class Stream:
             positions, solution = _scatter(parts, torch.cat(indices), len(history))
         if self._implicit is not None and solution is not None:
             self._state = solution.value
-            self._last = None if self._implicit.adapter is None else positions.clone()
+            self._last = None if self._implicit.adapter is None else positions
         return StreamForecast(positions, solution, ready=torch.as_tensor(ready, device=history.device))
 
     def _solve(
@@ -165,7 +166,8 @@ class Stream:
     ) -> tuple[Tensor, Solution | None]:
         options: dict[str, Any] = {}
         if self._implicit is not None:
-            options["stop"] = self._warm_stop if warm and frames.shape[1] < self.past else self._full_stop
+            nearby = warm and frames.shape[1] < min(self.past, self.future)
+            options["stop"] = self._warm_stop if nearby else self._full_stop
         if warm and self._state is not None:
             options["start"] = self._state[0][rows], self._state[1][rows]
             if self._last is not None and frames.shape[1] == self.future:

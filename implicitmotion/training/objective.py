@@ -57,6 +57,8 @@ class Objective(nn.Module):
         if self._stop is not None and self.recipe.budget is not None:
             stop, (fewest, most) = self._stop, self.recipe.budget
             drawn = int(torch.randint(fewest, most + 1, (), device="cpu"))
+            if self.recipe.long_solves and torch.rand((), device="cpu") < self.recipe.long_solves:
+                drawn = 3 * most
             options["stop"] = replace(stop, max_steps=min(drawn, stop.max_steps))
         if self.recipe.dropout:
             ones = history.new_ones(len(history), 1, self._hidden)

@@ -6,14 +6,19 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-_LABELS = {"loss": "loss", "solver_steps": "solver steps", "validation": "validation"}
+_LABELS = {"loss": "loss", "solver_steps": "solver steps", "validation": "val"}
 
 
 @contextmanager
 def progress_bar(done: int, steps: int, *, shown: bool) -> Iterator[Callable[[dict[str, float]], None]]:
     """A function that takes each row of metrics. Where there is no terminal, it prints ten plain lines."""
     console = Console(stderr=True, quiet=not shown)
-    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+    columns = (
+        BarColumn(bar_width=10),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}"),
+        TimeRemainingColumn(),
+    )
     with Progress(
         *columns, TextColumn("left"), console=console, refresh_per_second=2, redirect_stdout=False
     ) as bar:

@@ -37,6 +37,8 @@ class Recipe:
     correction_weight: float = 0.8
     budget: tuple[int, int] | None = (1, 4)
     """The range from which each step draws its solver evaluations. None leaves the model's own."""
+    long_solves: float = 0.0
+    """The share of steps with three times the largest budget, which show the loss where a solve stalls."""
     dropout: float = 0.1
 
     mirror: float = 0.5
@@ -86,14 +88,21 @@ class Recipe:
 
 _BASE = Recipe()
 _FAST = replace(
-    _BASE, learning_rate=0.006, matrix_learning_rate=0.02, count_copies=True, dropout=0.15, blend=0.4
+    _BASE,
+    pace=81.0,
+    learning_rate=0.006,
+    matrix_learning_rate=0.02,
+    count_copies=True,
+    long_solves=0.1,
+    dropout=0.15,
+    blend=0.4,
 )
 # EqMotion's layer is costly, so these runs are short, and nothing but the residual loss makes it contract.
-_PAIRWISE = replace(_BASE, pace=16.0, batch=16, budget=(1, 3), residual_weight=10.0, dropout=0.0, blend=0.0)
+_PAIRWISE = replace(_BASE, pace=10.0, batch=16, budget=(1, 3), residual_weight=10.0, dropout=0.0, blend=0.0)
 RECIPES: dict[str, Recipe] = {
     "motiondeq": _FAST,
     "stack": _FAST,
-    "humanoid": replace(_FAST, reverse=0.0, blend=0.0, dropout=0.0, other_bodies=0.6, noise=0.25),
+    "humanoid": replace(_FAST, horizon_power=0.3, reverse=0.2, dropout=0.1, other_bodies=0.6, noise=0.25),
     "motiondeq-paper": _PAIRWISE,
     "eqmotion": _PAIRWISE,
     "progressive": replace(_BASE, dropout=0.0),
