@@ -52,7 +52,7 @@ class Safeguard(PerSample):
         failed = troubled & np.isnan(norm)
         rested = troubled & (self.resting > 0) & ~failed
         stalled = troubled & ~rested
-        retreating = stalled & (failed | (self.target > self.ground))
+        retreating = stalled & (failed | (self.target >= self.ground))
         self.path = _choose(evaluation, rested & self.on_path, plain, self.path)
 
         self.resting = np.where(rested, (self.resting - 1) * (norm < self.ceiling), self.resting)
