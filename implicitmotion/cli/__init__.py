@@ -29,7 +29,7 @@ for command in (demo, predict, inspect, train, evaluate, stream, adapt, rounds):
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends in one message and a non-zero exit."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print(f"Note: {message}", file=sys.stderr)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: print(f"Note: {message}", file=sys.stderr)
         try:
             app(arguments, prog_name="implicitmotion")
         except (ValueError, OSError, ImportError, FloatingPointError) as error:

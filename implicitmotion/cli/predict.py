@@ -25,7 +25,7 @@ def predict(
     """Forecast how a clip goes on, and write the forecast as a viewer, a picture or a motion file."""
     from implicitmotion import models
     from implicitmotion.data import read_motion
-    from implicitmotion.models.predict import frames_until, load_for
+    from implicitmotion.models.prediction import frames_until, load_for
     from implicitmotion.viz.export import check_extension, write_forecast
 
     check_extension(out)

@@ -6,7 +6,7 @@ from implicitmotion.models.checkpoints import load, save
 from implicitmotion.models.eqmotion import EqMotion
 from implicitmotion.models.forecaster import Forecast, Forecaster
 from implicitmotion.models.motion_deq import MotionDEQ
-from implicitmotion.models.predict import predict
+from implicitmotion.models.prediction import predict
 from implicitmotion.models.progressive import ProgressiveTransformer
 from implicitmotion.models.retarget import Retarget
 

@@ -27,8 +27,8 @@ class CellStack(Forecaster):
         future: int = 25,
         *,
         depth: int = 4,
-        channels: int = 24,
-        features: int = 48,
+        channels: int = 40,
+        features: int = 64,
     ) -> None:
         super().__init__(skeleton, past, future, {"depth": depth, "channels": channels, "features": features})
         design = replace(default_design("fast", future), channels=channels, features=features)

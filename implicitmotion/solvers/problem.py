@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
@@ -30,8 +31,22 @@ class Problem:
         self._inputs = self._all_inputs = inputs
         self._held: list[Tensor] = []
         self._drawn = 0
+        self._chance: tuple[torch.Generator, Tensor] | None = None  # As it stood before the first draw.
 
     def __call__(self, point: Leaves) -> Leaves:
+        if self._chance is None or not torch.is_grad_enabled():
+            return self._evaluate(point)
+        # Activation checkpointing recomputes outside the solve, from the random state that it saw here.
+        # Rewinding that state makes it draw the held masks again.
+        generator, first = self._chance
+        now = generator.get_state()
+        generator.set_state(first)
+        try:
+            return self._evaluate(point)
+        finally:
+            generator.set_state(now)
+
+    def _evaluate(self, point: Leaves) -> Leaves:
         self._drawn = 0
         token = _evaluating.set(self)
         try:
@@ -69,8 +84,15 @@ class Problem:
         return tensor.index_select(0, as_index(self.rows, tensor))
 
     def _hold(self, draw: Callable[[], Tensor]) -> Tensor:
+        if self._chance is None:
+            device = self.layout.start[0].device
+            on_gpu = device.type == "cuda"
+            generator = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+            self._chance = generator, generator.get_state()
         if self._drawn == len(self._held):
             self._held.append(draw())
+        elif torch.is_grad_enabled():
+            draw()  # Moves the rewound generator on, as the first evaluation did.
         held = self._held[self._drawn]
         self._drawn += 1
         if self.rows is None:

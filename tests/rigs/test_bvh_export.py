@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from implicitmotion.data import Motion, Skeleton, read_motion, write_motion
-from implicitmotion.models.predict import predict
+from implicitmotion.models.prediction import predict
 from tests.rigs.conventions import animate
 from tests.rigs.models import Drift
 

@@ -3,7 +3,7 @@ import torch
 
 from implicitmotion.data import Motion, read_motion
 from implicitmotion.data.rigs import match_humanoid
-from implicitmotion.models.predict import predict
+from implicitmotion.models.prediction import predict
 from tests.rigs.conventions import animate
 from tests.rigs.models import Drift
 
