@@ -56,7 +56,7 @@ class Stream:
         fps: float | None = None,
         *,
         mapping: JointMapping | None = None,
-        rtol: float = 0.08,
+        rtol: float = 0.025,
     ) -> None:
         self.model, self.skeleton = model, model.skeleton if skeleton is None else skeleton
         self._retarget = Retarget(model, self.skeleton, fps, mapping)

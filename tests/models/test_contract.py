@@ -85,12 +85,12 @@ def test_each_ablation_changes_the_gradient(preset, ablation):
     def gradient(**options):
         model = small_deq(preset=preset, **options)
         model(history).positions.square().sum().backward()
-        return torch.cat([p.grad.flatten() for p in model.encoder.parameters() if p.grad is not None]).norm()
+        return torch.cat([p.grad.flatten() for p in model.encoder.parameters() if p.grad is not None])
 
     history = wandering()
-    ablated = gradient(**ablation)
-    assert ablated.isfinite()
-    assert not torch.isclose(ablated, gradient(), rtol=1e-5, atol=0)
+    ablated, full = gradient(**ablation), gradient()
+    assert ablated.isfinite().all()
+    assert ablated.shape != full.shape or (ablated - full).norm() > 1e-5 * full.norm()
 
 
 def test_sparse_correction_supervises_iterates_in_training_only():

@@ -49,11 +49,11 @@ class Page:
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
-    def wait_for(self, condition):
+    def wait_for(self, condition, nudge=lambda: time.sleep(0.1)):
         deadline = time.monotonic() + 60
         while not self.value(condition):
             assert time.monotonic() < deadline, condition
-            time.sleep(0.1)
+            nudge()
 
     def drag(self, *points):
         """Press at the first point, move through the others and release."""
@@ -63,6 +63,8 @@ class Page:
             self.call(
                 "Input.dispatchMouseEvent", type=kind, x=x, y=y, button=button, buttons=held, clickCount=1
             )
+            # A hand is slower than the display. Plotly reads the pointer once a drawn frame.
+            self.value("new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
 
     def point(self, element, across=0.5):
         box = self.value(f"document.getElementById('{element}').getBoundingClientRect().toJSON()")

@@ -102,8 +102,8 @@ def test_the_viewer_scrubs_orbits_and_plays_offline(tracks, tmp_path):
 
         eye = "view._fullLayout.scene._scene.getCamera().eye"
         before = page.value(eye)
-        page.drag(page.point("view", 0.5), page.point("view", 0.55), page.point("view", 0.6))
-        page.wait_for(f"Math.abs({eye}.x - {before['x']}) > 0.1")
+        stroke = [page.point("view", across) for across in (0.5, 0.55, 0.6)]
+        page.wait_for(f"Math.abs({eye}.x - {before['x']}) > 0.1", nudge=lambda: page.drag(*stroke))
 
         page.drag(page.point("play"))
         page.wait_for("scrub.valueAsNumber > 0 && scrub.valueAsNumber < 17")
