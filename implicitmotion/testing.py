@@ -176,7 +176,9 @@ def _strategies() -> ModuleType:
     try:
         from hypothesis import strategies
     except ImportError as error:
-        raise ImportError("The strategies need Hypothesis: pip install 'implicitmotion[test]'") from error
+        raise ImportError(
+            "The strategies need the extra implicitmotion[test]: pip install hypothesis"
+        ) from error
     return strategies
 
 

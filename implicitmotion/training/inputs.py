@@ -22,13 +22,13 @@ def as_clips(motions: Motion | Sequence[Motion | Clip]) -> list[Clip]:
     return [one if isinstance(one, Clip) else Clip(f"clip {i}", "all", one) for i, one in enumerate(motions)]
 
 
-def as_dataset(data: Data, window: int) -> Dataset:
-    """`data` split for training on windows of `window` frames."""
+def as_dataset(data: Data, window: int, rate: float | None = None) -> Dataset:
+    """`data` split for training on windows of `window` frames. Clips are resampled to `rate`, if given."""
     if isinstance(data, Dataset):
         return data
     if isinstance(data, str | os.PathLike):
-        return load_dataset(data, window=window)
-    clips = unify(as_clips(data))
+        return load_dataset(data, window=window, rate=rate)
+    clips = unify(as_clips(data), rate)
     splits, first = split_clips(clips, window), clips[0].motion
     refuse_leaks(splits)
     train, validation, test = (tuple(splits[name]) for name in ("train", "validation", "test"))

@@ -56,7 +56,7 @@ def fit(
     Raises:
         FloatingPointError: training diverged. The last good checkpoint is left in `out`.
     """
-    dataset = as_dataset(data, model.past + model.future)
+    dataset = as_dataset(data, model.past + model.future, model.fps)
     objective = Objective(model, recipe or default_recipe(model))
     plan = Plan(out, steps, epochs, seed, resume, device, progress)
     optimise(objective, dataset, plan, lambda: validation_error(model, dataset))

@@ -39,7 +39,7 @@ def fit_adapter(
         raise ValueError(f"the adapter corrects a fixed point, and {model.name} has none; use a MotionDEQ")
     plan = Plan(out, steps, None, seed, resume, device, progress)
     objective = _RoundsObjective(model, recipe or RECIPES["adapter"])
-    dataset = as_dataset(data, model.past + objective.frames)
+    dataset = as_dataset(data, model.past + objective.frames, model.fps)
 
     def validate() -> float | None:
         if not has_validation(dataset, model.past + objective.frames):

@@ -103,6 +103,13 @@ def test_test_clips_play_no_part(unbroken):
     assert same_weights(train(data=with_test), unbroken[0])
 
 
+def test_fine_tuning_keeps_the_models_rate_and_speed(unbroken):
+    model, folder = unbroken
+    tuned = fit(load(folder), [clip.resample(60) for clip in leg_clips()], steps=1, progress=False)
+    assert (tuned.fps, tuned.speed) == (30, model.speed)
+    assert not same_weights(tuned, model)
+
+
 def test_the_unit_does_not_matter():
     # A power of two, which rounding cannot tell from no change at all.
     smaller = [Motion(clip.positions / 1024, clip.fps, clip.skeleton) for clip in leg_clips()]

@@ -20,7 +20,7 @@ def read_c3d(path: Path, fps: float | None) -> Motion:
     try:
         import c3d
     except ImportError as error:
-        raise ImportError(f"Reading {path} needs the c3d extra: pip install 'implicitmotion[c3d]'") from error
+        raise ImportError(f"Reading {path} needs the extra implicitmotion[c3d]: pip install c3d") from error
 
     with path.open("rb") as handle, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about analogue data and descriptions; truncation is checked here
