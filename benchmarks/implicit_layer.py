@@ -32,9 +32,9 @@ THEIRS = {
 }
 # Its default ridge is absolute, and stalls Anderson once residuals are small. A careful user would lower it.
 register_solver("small_ridge", partial(get_solver("anderson"), lam=1e-10))
-BUDGET = 200
-# torchdeq's Broyden slows down as its budget grows, so it gets the full one only where this is too small.
-BROYDEN_BUDGET = 60
+BUDGET = 1000
+# torchdeq's Broyden slows down as its budget grows, so it gets a larger one only where 60 is too small.
+BROYDEN_BUDGETS = 60, 200
 GRADIENT_ERROR = 1e-3
 TOLERANCES = [GRADIENT_ERROR * 2 ** (-rung / 2) for rung in range(-4, 17)]
 
@@ -42,12 +42,15 @@ Entries = dict[tuple[str, str], tuple[float, Callable[[], Any]]]  # (side, solve
 
 
 def ours(case: Case, solver: Solver, rtol: float) -> Callable[[], Any]:
-    stop = Stop(rtol=rtol, max_steps=BUDGET, strict=False)
+    # In training the last step is taken unverified, as torchdeq always takes it.
+    stop = Stop(rtol=rtol, max_steps=BUDGET, strict=False, advance=torch.is_grad_enabled())
     options = {"solver": solver, "backward": IFT(solver, stop), "stop": stop, "compact": True}
     return lambda: fixed_point(case.cell, case.start, case.inputs, **options).value
 
 
-def theirs(case: Case, solver: str, rtol: float, broyden_budget: int = BROYDEN_BUDGET) -> Callable[[], Any]:
+def theirs(
+    case: Case, solver: str, rtol: float, broyden_budget: int = BROYDEN_BUDGETS[0]
+) -> Callable[[], Any]:
     budget = broyden_budget if solver == "broyden" else BUDGET
     settings = {"solver": solver, "max_iter": budget, "tol": rtol, "stop_mode": "rel"}
     deq = get_deq(ift=True, **{f"{way}_{name}": value for name, value in settings.items() for way in "fb"})
@@ -105,7 +108,7 @@ def solve_row(case: Case, seconds: float) -> list[Any]:
         if state is None:
             continue
         if key == ("default", "Broyden") and worst_residual(case, state) > 1.05 * case.rtol:
-            run = theirs(case, "broyden", case.rtol, BUDGET)
+            run = theirs(case, "broyden", case.rtol, BROYDEN_BUDGETS[1])
             elapsed, state = timed(run)
         if worst_residual(case, state) <= 1.05 * case.rtol:
             entries[key] = elapsed, run

@@ -45,7 +45,7 @@ class DEQ(Forecaster):
             self.decoder = equivariant.VelocityDecoder(channels, features, future)
         self.layer = ImplicitLayer(
             cell,
-            solver=Anderson(delay=0 if self.paper else 12),
+            solver=Anderson(delay=0 if self.paper else 12, period=1),
             backward=Neumann(1),
             stop=Stop(rtol=1e-3, max_steps=20, strict=False),
             eval_stop=Stop(rtol=1e-3, max_steps=30, strict=False),

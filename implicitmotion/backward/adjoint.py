@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from implicitmotion.backward.groups import Groups
 from implicitmotion.backward.linearisation import Linearisation
 from implicitmotion.solvers import ConvergenceError, Problem, Solution, Solver, Status, Stop
 from implicitmotion.solvers.loop import solve
-from implicitmotion.solvers.solution import describe_failure
+from implicitmotion.solvers.solution import describe_failure, merge_solutions
 from implicitmotion.solvers.state import Layout
 
 
@@ -22,7 +23,7 @@ class LinearSystem:
         solutions: The latest solve, for `Solution.adjoint`.
     """
 
-    jacobian: Linearisation
+    jacobians: Groups
     layout: Layout
     batched: bool
     solver: Solver
@@ -31,21 +32,31 @@ class LinearSystem:
 
     def solve(self, sources: tuple[Tensor, ...], transposed: bool) -> tuple[Tensor, ...]:
         """`(I - J)^-1 b`, or `(I - J^T)^-1 b`."""
-        product = self.jacobian.vjp if transposed else self.jacobian.jvp
-
-        def affine(u: tuple[Tensor, ...]) -> list[Tensor]:
-            return [term + source for term, source in zip(product(u), sources, strict=True)]
-
-        problem = Problem(affine, sources, batched=self.batched)
-        problem.layout.precision = self.layout.precision
-        solution = solve(problem, self.solver, self.stop)
-        value = solution.value
+        groups = self.jacobians
+        parts = [
+            self._solve_part(jacobian, share, transposed)
+            for jacobian, share in zip(groups.parts, groups.split(sources), strict=True)
+        ]
+        solution = parts[0]
+        if groups.rows is not None:
+            solution = merge_solutions(parts, torch.cat(groups.rows), self.layout.batch)
+        value = list(solution.value)
         solution.value = self.layout.pack(value)
         self.solutions[:] = [solution]
         if solution.status.any():
             value = self._handle_failure(solution, value, sources)
         # Fresh tensor objects, so that the stored solution does not join the graph and hold it in a cycle.
         return tuple(leaf.detach() for leaf in value)
+
+    def _solve_part(self, jacobian: Linearisation, sources: tuple[Tensor, ...], transposed: bool) -> Solution:
+        product = jacobian.vjp if transposed else jacobian.jvp
+
+        def affine(u: tuple[Tensor, ...]) -> list[Tensor]:
+            return [term + source for term, source in zip(product(u), sources, strict=True)]
+
+        problem = Problem(affine, sources, batched=self.batched)
+        problem.layout.precision = self.layout.precision
+        return solve(problem, self.solver, self.stop)
 
     def _handle_failure(
         self, solution: Solution, value: list[Tensor], sources: tuple[Tensor, ...]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from implicitmotion.backward.adjoint import LinearSolve, LinearSystem
 from implicitmotion.backward.base import Attached, Backward
-from implicitmotion.backward.linearisation import Linearisation
+from implicitmotion.backward.groups import Groups
 from implicitmotion.solvers import Anderson, Problem, Solver, Stop
 from implicitmotion.solvers.stop import check_count
 from implicitmotion.solvers.transforms import carrying_tangents, inside_transform, nested_tangents
@@ -55,16 +55,16 @@ class IFT(Backward):
                 "IFT cannot take a jvp of a jvp, which torch does not pass through custom functions. "
                 "Use IFT(order=2) with torch.func.hessian or jacrev."
             )
-        jacobian = Linearisation(f, state)
         transformed = inside_transform() or carrying_tangents()
-        if not transformed and not jacobian.depends_on_more_than_state():
-            return Attached(state, state, [leaf.detach() for leaf in jacobian.image])
+        jacobians = Groups(f, state, split=not transformed)
+        if not transformed and not any(part.depends_on_more_than_state() for part in jacobians.parts):
+            return Attached(state, state, [leaf.detach() for leaf in jacobians.image()])
         adjoint_stop = self.stop or _following(stop, f.layout.precision)
-        system = LinearSystem(jacobian, f.layout, f.batched, self.solver, adjoint_stop)
+        system = LinearSystem(jacobians, f.layout, f.batched, self.solver, adjoint_stop)
 
         # In the usual case one graph serves both the solve and the parameters. Otherwise the solve needs
         # its own, which no backward pass frees.
-        image = jacobian.image if self.order == 1 and not transformed else f(state)
+        image = jacobians.image() if self.order == 1 and not transformed else f(state)
         value = list(_NewtonStep.apply(system, self.order, state, *image))
         # A Newton step with J held constant leaves the value alone and makes one more order exact.
         for _ in range(self.order - 1):

@@ -18,7 +18,11 @@ from implicitmotion.solvers import Anderson, FixedPoint, Solver, Stop
 
 AdapterKind = Literal["published", "directed"]
 
-_SOLVERS: dict[str, Solver] = {"plain": FixedPoint(), "anderson": Anderson(), "delayed": Anderson(delay=12)}
+_SOLVERS: dict[str, Solver] = {
+    "plain": FixedPoint(),
+    "anderson": Anderson(period=1),
+    "delayed": Anderson(delay=12, period=1),
+}
 _GRADIENTS: dict[str, Backward] = {
     "neumann": Neumann(1),
     "jfb": JFB(),

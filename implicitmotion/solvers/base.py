@@ -46,6 +46,4 @@ class Solver(ABC):
         """Step the loop until it has finished. Override this only to wrap code with a loop of its own."""
         run = self.start(loop.latest)
         while not loop.finished:
-            with loop.full_precision():
-                proposal = run.propose(loop.latest)
-            loop.step(proposal, run)
+            loop.step(loop.propose(run), run)

@@ -55,10 +55,18 @@ class Loop:
         """A context that keeps autocast away from the solver's own arithmetic."""
         return torch.autocast(self._device.type, enabled=False) if self._autocast else nullcontext()
 
+    def propose(self, run: Run) -> Tensor | None:
+        """The run's next point."""
+        if not self._autocast:
+            return run.propose(self.latest)
+        with self.full_precision():
+            return run.propose(self.latest)
+
     def step(self, proposal: Tensor | None, run: Run | None = None) -> None:
         """Evaluate a (B, N) proposal, or the latest image if it is None. Compaction needs the `run`."""
         progress, before, rows_before = self.progress, self.latest.point, self._rows
         point = self.latest.image if proposal is None else split(proposal, self.latest.image)
+        del proposal  # Held rows replace it with a copy.
         active = self.latest.active
         if np.count_nonzero(active) < len(active):
             if self._compact and run is not None:
@@ -182,6 +190,8 @@ def solve(
         problem.select(None)
     if coupled:
         return solve(problem, solver, stop, record, compact=False, trace=trace)
+    if compacted:
+        problem.note_independence(loop.progress.steps)
     if len(loop.history) == 1:
         value = [leaf.clone() for leaf in value]  # Or it could be the caller's own z0.
 

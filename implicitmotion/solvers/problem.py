@@ -21,6 +21,7 @@ class Problem:
 
     Attributes:
         rows: The samples being evaluated, as rows of the whole batch, or None for all of them.
+        independent_steps: (B,) each sample's steps, once a solve has shown that `f` may be given any rows.
     """
 
     def __init__(
@@ -28,6 +29,7 @@ class Problem:
     ) -> None:
         self.f, self.layout, self.batched = f, Layout(z0, batched), batched
         self.rows: np.ndarray | None = None
+        self.independent_steps: np.ndarray | None = None
         self._inputs = self._all_inputs = inputs
         self._held: list[Tensor] = []
         self._drawn = 0
@@ -78,6 +80,11 @@ class Problem:
         self.rows, self._inputs = rows, self._all_inputs
         if rows is not None:
             self._inputs = _map_tensors(self._present_rows, self._inputs)
+
+    def note_independence(self, steps: np.ndarray) -> None:
+        """Record that samples were dropped without harm, after these (B,) steps."""
+        # Activation checkpointing can draw held masks again only for the whole batch.
+        self.independent_steps = None if self._held else steps
 
     def _present_rows(self, tensor: Tensor) -> Tensor:
         assert self.rows is not None

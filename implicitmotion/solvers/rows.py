@@ -1,5 +1,6 @@
 """Moving samples between batches."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -71,6 +72,13 @@ def copy_rows(target: Leaves, to_rows: np.ndarray, source: Leaves, from_rows: np
     for into, leaf in zip(target, source, strict=True):
         rows = leaf.index_select(0, from_index)
         into.index_copy_(0, to_index, rows if rows.dtype == into.dtype else rows.to(into.dtype))
+
+
+def interleave(pieces: Sequence[Tensor], rows: Tensor, batch: int, fill: float = 0) -> Tensor:
+    """A batch that holds the rows of `pieces`, one after another, at `rows`, and `fill` elsewhere."""
+    return (
+        pieces[0].new_full((batch, *pieces[0].shape[1:]), fill).index_copy(0, rows, torch.cat(list(pieces)))
+    )
 
 
 def choose_rows(mask: np.ndarray, chosen: Leaves, others: Leaves) -> Leaves:

@@ -23,9 +23,11 @@ class Safeguard(PerSample):
     Args:
         norm: (B,) the first residual's norm.
         plain: (B, N) the first plain step.
+        period: The steps from one accelerated step to the next.
     """
 
-    def __init__(self, norm: np.ndarray, plain: Tensor) -> None:
+    def __init__(self, norm: np.ndarray, plain: Tensor, period: int) -> None:
+        self.patience = PATIENCE + period - 1
         self.path = plain  # The furthest point known on plain iteration's path.
         self.target = 0.9 * norm
         self.ground = 0.3 * norm  # A stall above this residual means a retreat.
@@ -45,7 +47,7 @@ class Safeguard(PerSample):
             return accelerated
         self.target = np.where(gained, 0.9 * norm, self.target)
         self.waited = np.where(gained, 0, self.waited + 1)
-        troubled = ((self.waited >= PATIENCE) | (self.resting > 0) | np.isnan(norm)) & evaluation.active
+        troubled = ((self.waited >= self.patience) | (self.resting > 0) | np.isnan(norm)) & evaluation.active
         if not np.count_nonzero(troubled):
             return accelerated
 

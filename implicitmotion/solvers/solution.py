@@ -1,5 +1,6 @@
 """What a solve returns, and what it raises."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from implicitmotion.solvers.rows import interleave
 from implicitmotion.solvers.state import Leaves, relative_distance
 
 
@@ -59,6 +61,17 @@ class Solution:
     def adjoint(self) -> "Solution | None":
         """The linear solve of `IFT`'s latest backward pass, or None before there has been one."""
         return self.adjoints[-1] if self.adjoints else None
+
+
+def merge_solutions(parts: Sequence[Solution], rows: Tensor, batch: int) -> Solution:
+    """One solution from those of the groups that make up `rows`. Any other row counts as not finite."""
+    leaves = zip(*(part.value for part in parts), strict=True)
+    return Solution(
+        value=tuple(interleave(pieces, rows, batch) for pieces in leaves),
+        status=interleave([part.status for part in parts], rows, batch, Status.NON_FINITE.value),
+        steps=interleave([part.steps for part in parts], rows, batch),
+        residual=interleave([part.residual for part in parts], rows, batch, torch.nan),
+    )
 
 
 class ConvergenceError(RuntimeError):

@@ -13,7 +13,9 @@ from implicitmotion.data import Skeleton
 from implicitmotion.data.rigs import JointMapping
 from implicitmotion.equivariant import State
 from implicitmotion.models import Forecast, Forecaster, MotionDEQ, Retarget
-from implicitmotion.solvers import Solution, Status
+from implicitmotion.solvers import Solution
+from implicitmotion.solvers.rows import interleave
+from implicitmotion.solvers.solution import merge_solutions
 
 
 class MissingFrameWarning(UserWarning):
@@ -155,7 +157,9 @@ class Stream:
                 self._solve(history, frames, rows, group[1])
                 for rows, group in zip(indices, groups, strict=True)
             ]
-            positions, solution = _scatter(parts, torch.cat(indices), len(history))
+            rows, solutions = torch.cat(indices), [part for _, part in parts if part is not None]
+            positions = interleave([part for part, _ in parts], rows, len(history), torch.nan)
+            solution = merge_solutions(solutions, rows, len(history)) if solutions else None
         if self._implicit is not None and solution is not None:
             self._state = solution.value
             self._last = None if self._implicit.adapter is None else positions
@@ -178,27 +182,3 @@ class Stream:
         history = history[rows]
         forecast = self.model(self._retarget.to_model(history), **options)
         return self._retarget.from_model(forecast.positions, history), forecast.solution
-
-
-def _scatter(
-    parts: list[tuple[Tensor, Solution | None]], rows: Tensor, people: int
-) -> tuple[Tensor, Solution | None]:
-    """One answer for all people, from those of the groups that make up `rows`."""
-
-    def spread(pieces: Sequence[Tensor], fill: float) -> Tensor:
-        return (
-            pieces[0]
-            .new_full((people, *pieces[0].shape[1:]), fill)
-            .index_copy(0, rows, torch.cat(list(pieces)))
-        )
-
-    positions = spread([positions for positions, _ in parts], torch.nan)
-    solutions = [solution for _, solution in parts if solution is not None]
-    if not solutions:
-        return positions, None
-    return positions, Solution(
-        value=tuple(spread(pieces, 0) for pieces in zip(*(each.value for each in solutions), strict=True)),
-        status=spread([each.status for each in solutions], Status.NON_FINITE.value),
-        steps=spread([each.steps for each in solutions], 0),
-        residual=spread([each.residual for each in solutions], torch.nan),
-    )
