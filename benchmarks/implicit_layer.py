@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchdeq import get_deq
 from torchdeq.solver import get_solver, register_solver
 
@@ -23,7 +23,9 @@ from implicitmotion import fixed_point
 from implicitmotion.backward import IFT
 from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Solver, Stop
 
-OURS = {"plain": FixedPoint(), "Anderson": Anderson(), "Broyden": Broyden()}
+SOLVERS = {"plain": FixedPoint(), "Anderson": Anderson(), "Broyden": Broyden()}
+OURS = {name: (solver, 1) for name, solver in SOLVERS.items()}
+OURS |= {f"{name}, check_every=4": (SOLVERS[name], 4) for name in ("plain", "Anderson")}
 THEIRS = {
     ("default", "plain"): "fixed_point_iter",
     ("default", "Anderson"): "anderson",
@@ -36,14 +38,16 @@ BUDGET = 1000
 # torchdeq's Broyden slows down as its budget grows, so it gets a larger one only where 60 is too small.
 BROYDEN_BUDGETS = 60, 200
 GRADIENT_ERROR = 1e-3
-TOLERANCES = [GRADIENT_ERROR * 2 ** (-rung / 2) for rung in range(-4, 17)]
+TOLERANCES = [GRADIENT_ERROR * 2 ** (-rung / 2) for rung in range(-4, 21)]
 
 Entries = dict[tuple[str, str], tuple[float, Callable[[], Any]]]  # (side, solver): (trial seconds, run)
 
 
-def ours(case: Case, solver: Solver, rtol: float) -> Callable[[], Any]:
+def ours(case: Case, solver: Solver, check_every: int, rtol: float) -> Callable[[], Any]:
     # In training the last step is taken unverified, as torchdeq always takes it.
-    stop = Stop(rtol=rtol, max_steps=BUDGET, strict=False, advance=torch.is_grad_enabled())
+    stop = Stop(
+        rtol=rtol, max_steps=BUDGET, strict=False, advance=torch.is_grad_enabled(), check_every=check_every
+    )
     options = {"solver": solver, "backward": IFT(solver, stop), "stop": stop, "compact": True}
     return lambda: fixed_point(case.cell, case.start, case.inputs, **options).value
 
@@ -101,7 +105,7 @@ def compare(entries: Entries, seconds: float) -> list[Any]:
 @torch.no_grad()
 def solve_row(case: Case, seconds: float) -> list[Any]:
     runs = {key: theirs(case, solver, case.rtol) for key, solver in THEIRS.items()}
-    runs |= {("ours", name): ours(case, solver, case.rtol) for name, solver in OURS.items()}
+    runs |= {("ours", name): ours(case, *entry, case.rtol) for name, entry in OURS.items()}
     entries = {}
     for key, run in runs.items():
         elapsed, state = timed(run)
@@ -129,17 +133,18 @@ def share_in_cell(case: Case, run: Callable[[], Any]) -> str:
 
 def training_row(case: Case, seconds: float) -> list[Any]:
     """Each entry runs at the loosest tolerance, forward and adjoint, that meets the gradient error."""
-    target, weights = torch.randn(case.shape), list(case.cell.parameters())
+    target = torch.randn(case.shape)
 
-    def step(solve: Callable[[], Any]) -> Tensor:
+    def step(solve: Callable[[], Any], cell: nn.Module = case.cell) -> Tensor:
         loss = (flat(solve()) - target).square().sum()
-        return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, weights)])
+        return torch.cat(
+            [gradient.flatten() for gradient in torch.autograd.grad(loss, list(cell.parameters()))]
+        )
 
-    exact = step(
-        lambda: fixed_point(case.cell, case.start, case.inputs, stop=Stop(1e-6, max_steps=1000)).value
-    )
+    precise = case.in_float64()
+    exact = step(ours(precise, Anderson(), 1, 1e-9), precise.cell)
     builders = {key: partial(theirs, case, solver) for key, solver in THEIRS.items()}
-    builders |= {("ours", name): partial(ours, case, solver) for name, solver in OURS.items()}
+    builders |= {("ours", name): partial(ours, case, *entry) for name, entry in OURS.items()}
     entries = {}
     for key, build in builders.items():
         low, high = 0, len(TOLERANCES)
@@ -167,7 +172,7 @@ def memory_rows(case: Case) -> Iterable[list[Any]]:
         )
         torch.autograd.grad(solution.value.sum(), list(case.cell.parameters()))
 
-    for name, solver in (OURS | {"GMRES": GMRES()}).items():
+    for name, solver in (SOLVERS | {"GMRES": GMRES()}).items():
         few, many = (peak_memory(partial(train, solver, steps)) / 2**20 for steps in (10, 200))
         yield [name, few, many, many / few]
 

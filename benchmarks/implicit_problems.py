@@ -1,11 +1,13 @@
 """Synthetic fixed-point problems for comparing implicit layers: random weights, fixed seeds."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from implicitmotion import load
 from implicitmotion.data.synthetic import synthetic_clips
@@ -29,6 +31,10 @@ class Case:
     def shape(self) -> tuple[int, int]:
         """The batch, and the numbers in one sample's state."""
         return len(self.leaves[0]), sum(leaf[0].numel() for leaf in self.leaves)
+
+    def in_float64(self) -> "Case":
+        start, inputs = tree_map_only(Tensor, Tensor.double, (self.start, self.inputs))
+        return replace(self, cell=deepcopy(self.cell).double(), start=start, inputs=inputs)
 
 
 class Cell(nn.Module):

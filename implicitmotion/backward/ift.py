@@ -1,6 +1,6 @@
 """Exact gradients, by the implicit function theorem."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -78,9 +78,8 @@ def _following(forward: Stop, precision: torch.dtype) -> Stop:
     """The adjoint's default: a tight forward solve asks for a gradient to match, if the precision allows."""
     rtol = max(forward.tolerance(precision), 100 * torch.finfo(precision).eps)
     usual = Stop()
-    return Stop(
-        min(rtol, usual.tolerance(precision)), 0.0, max(forward.max_steps, usual.max_steps), forward.strict
-    )
+    budget = max(forward.max_steps, usual.max_steps)
+    return replace(forward, rtol=min(rtol, usual.tolerance(precision)), atol=0.0, max_steps=budget)
 
 
 class _NewtonStep(torch.autograd.Function):

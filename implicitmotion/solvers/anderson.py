@@ -14,7 +14,6 @@ from implicitmotion.solvers.safeguard import Safeguard
 from implicitmotion.solvers.secants import Secants
 from implicitmotion.solvers.stop import check_count, check_damping
 
-
 SHARP_RISE = 1.5  # Plain steps that raise the residual by more would soon leave the linear regime.
 
 

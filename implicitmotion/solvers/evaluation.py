@@ -14,21 +14,20 @@ SMALLEST_SAFE, LARGEST_SAFE = 1e-10, 1e17
 class Evaluation:
     """What a solver sees of one step: (B, N) matrices in float32 at least, which it must not modify.
 
+    Each is computed when it is first read.
+
     Attributes:
-        norm: (B,) `|f(z) - z|` as a NumPy array, NaN where it is not finite. Deciding on it costs no wait
-            for the device.
-        size: (B,) `|f(z)|`, likewise.
         active: (B,) a NumPy mask of the samples that have not finished.
         point, image: `z` and `f(z)` as the tensors that `f` got and returned.
     """
 
     active: np.ndarray
+    _images: Leaves | None = None
+    _residuals: Leaves | None = None
+    _norms: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(self, point: Leaves, image: Leaves, batch: int) -> None:
         self.point, self.image, self.batch = point, image, batch
-        self._images = [as_matrix(leaf, batch) for leaf in image]
-        self._residuals = [fz - as_matrix(z, batch) for z, fz in zip(point, self._images, strict=True)]
-        self.norm, self.size = self._measure()
 
     @property
     def z(self) -> Tensor:
@@ -38,18 +37,28 @@ class Evaluation:
     @property
     def fz(self) -> Tensor:
         """Its image `f(z)`."""
-        self._images = [join(self._images)]
+        self._images = [join(self._matrices()[0])]
         return self._images[0]
 
     @property
     def residual(self) -> Tensor:
         """`f(z) - z`."""
-        self._residuals = [join(self._residuals)]
+        self._residuals = [join(self._matrices()[1])]
         return self._residuals[0]
+
+    @property
+    def norm(self) -> np.ndarray:
+        """(B,) `|f(z) - z|` as a NumPy array, NaN where it is not finite."""
+        return self.measure()[0]
+
+    @property
+    def size(self) -> np.ndarray:
+        """(B,) `|f(z)|`, likewise."""
+        return self.measure()[1]
 
     def column(self, values: np.ndarray) -> Tensor:
         """A (B,) array as a (B, 1) tensor on the state's device. Floats take the matrices' dtype."""
-        like = self._residuals[0]
+        like = self._matrices()[1][0]
         dtype = torch.bool if values.dtype == bool else like.dtype
         return torch.as_tensor(values[:, None], dtype=dtype, device=like.device)
 
@@ -57,21 +66,29 @@ class Evaluation:
         """(B, 1) `1 / norm`, or 1 where that is undefined: a factor that takes out the problem's scale."""
         return self.column(1 / np.where(self.norm > 0, self.norm, 1.0))
 
-    def _measure(self) -> tuple[np.ndarray, np.ndarray]:
-        """Take every norm to the host in one transfer: the step's only synchronisation."""
-        count = len(self._images)
-        norms = to_host(
-            torch.stack([torch.linalg.vector_norm(m, dim=1) for m in self._residuals + self._images])
-        )
-        if count > 1:
-            norms = np.hypot.reduce(norms.reshape(2, count, -1), axis=1)
-        norm, size = norms[0], norms[1]
+    def measure(self) -> tuple[np.ndarray, np.ndarray]:
+        """`norm` and `size`, taken to the host in one transfer: the step's only synchronisation."""
+        if self._norms is not None:
+            return self._norms
+        images, residuals = self._matrices()
+        norms = to_host(torch.stack([torch.linalg.vector_norm(m, dim=1) for m in residuals + images]))
+        if len(norms) > 2:
+            norms = np.hypot.reduceat(norms, [0, len(residuals)])
+        self._norms = norm, size = norms[0], norms[1]
         # An exact zero with a zero residual is suspect too, since both may have underflowed.
         suspect = (size < SMALLEST_SAFE) | (norm + size > LARGEST_SAFE)
         if np.count_nonzero(suspect):
-            rows = torch.as_tensor(np.flatnonzero(suspect), device=self._images[0].device)
-            norm[suspect], size[suspect] = _rescaled_norms(self._residuals, self._images, rows)
-        return norm, size
+            rows = torch.as_tensor(np.flatnonzero(suspect), device=images[0].device)
+            norm[suspect], size[suspect] = _rescaled_norms(residuals, images, rows)
+        return self._norms
+
+    def _matrices(self) -> tuple[Leaves, Leaves]:
+        """The image and the residual, as one matrix for each tensor of the state until they are joined."""
+        if self._images is None or self._residuals is None:
+            self._images = [as_matrix(leaf, self.batch) for leaf in self.image]
+            pairs = zip(self.point, self._images, strict=True)
+            self._residuals = [fz - as_matrix(z, self.batch) for z, fz in pairs]
+        return self._images, self._residuals
 
 
 def _rescaled_norms(residuals: Leaves, images: Leaves, rows: Tensor) -> np.ndarray:

@@ -27,6 +27,7 @@ class Loop:
     Attributes:
         latest: The latest evaluation, of the samples that remain.
         finished: Whether every sample has stopped or the budget is spent.
+        count: The evaluations so far.
     """
 
     def __init__(
@@ -38,7 +39,7 @@ class Loop:
         record: Sequence[int],
         compact: bool,
     ) -> None:
-        self.problem, self.stop, self.latest = problem, stop, first
+        self.problem, self.stop, self.latest, self.count = problem, stop, first, 1
         self.progress = Progress(first.norm, first.size, stop, problem.layout.precision, solver)
         self.history: list[tuple[np.ndarray, np.ndarray]] = []  # Relative and absolute residuals.
         self.recorded: dict[int, Leaves] = {}
@@ -64,26 +65,23 @@ class Loop:
 
     def step(self, proposal: Tensor | None, run: Run | None = None) -> None:
         """Evaluate a (B, N) proposal, or the latest image if it is None. Compaction needs the `run`."""
-        progress, before, rows_before = self.progress, self.latest.point, self._rows
-        point = self.latest.image if proposal is None else split(proposal, self.latest.image)
+        latest = self.latest
+        point = latest.image if proposal is None else split(proposal, latest.image)
         del proposal  # Held rows replace it with a copy.
-        active = self.latest.active
-        if np.count_nonzero(active) < len(active):
+        active = latest.active
+        if self._some_finished:
             if self._compact and run is not None:
                 point = self._drop_finished(point, active, run)
+                active, self._some_finished = active[active], False
             else:
-                point = choose_rows(active, point, self._promoted(before))
-
-        self.latest = evaluate(self.problem, point, len(self._rows))
-        was_at_best = progress.at_best
-        progress.update(
-            self._whole(self.latest.norm, progress.norm), self._whole(self.latest.size, progress.size)
-        )
-        # While samples improve, which is nearly always, tracking the best point copies nothing.
-        worse = was_at_best > progress.at_best
-        if np.count_nonzero(worse):
-            self._keep(worse[rows_before], before, rows_before)
-        self._conclude_step()
+                point = choose_rows(active, point, self._promoted(latest.point))
+        del latest
+        self.latest = evaluate(self.problem, point, len(active))
+        self.latest.active = active
+        self.count += 1
+        stop = self.stop
+        if self.count % stop.check_every == 0 or self.count == stop.max_steps or self.count in self._record:
+            self._judge()
 
     def answer(self) -> Leaves:
         """The whole batch's state if the solve ended now."""
@@ -111,13 +109,26 @@ class Loop:
         pairs = zip(self._promoted(self.latest.point), self.latest.image, strict=True)
         return [torch.lerp(z, fz, self._damping) for z, fz in pairs]
 
+    def _judge(self) -> None:
+        progress, (norm, size) = self.progress, self.latest.measure()
+        was_at_best, steps = progress.at_best, self.count - len(self.history)
+        progress.update(self._whole(norm, progress.norm), self._whole(size, progress.size), steps)
+        # While samples improve, which is nearly always, tracking the best point copies nothing.
+        if progress.at_best is not was_at_best:
+            before, rows = self._judged
+            self._keep((was_at_best > progress.at_best)[rows], before, rows)
+        self.history += self.history[-1:] * (steps - 1)
+        self._conclude_step()
+
     def _conclude_step(self) -> None:
         self.history.append((self.progress.relative, self.progress.norm))
+        self._judged = self.latest.point, self._rows
         self.latest.active = self._present(self.progress.active)
-        count = len(self.history)
-        self.finished = count >= self.stop.max_steps or not np.count_nonzero(self.progress.active)
-        if count in self._record and not self.finished:
-            self.recorded[count] = self.answer()
+        moving = np.count_nonzero(self.latest.active)
+        self._some_finished = moving < len(self._rows)
+        self.finished = self.count >= self.stop.max_steps or not moving
+        if self.count in self._record and not self.finished:
+            self.recorded[self.count] = self.answer()
 
     def _drop_finished(self, point: Leaves, active: np.ndarray, run: Run) -> Leaves:
         answers = self._plain_step() if self.stop.advance else self.latest.point

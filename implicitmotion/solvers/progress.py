@@ -49,9 +49,9 @@ class Progress:
         self.best_norm, self.best_relative = np.full(len(norm), np.inf), self.relative
         self._all_improving = False
 
-    def update(self, norm: np.ndarray, size: np.ndarray) -> None:
-        """Take in the next evaluation."""
-        self.steps += self.active
+    def update(self, norm: np.ndarray, size: np.ndarray, steps: int) -> None:
+        """Take in an evaluation, that many steps after the last."""
+        self.steps += self.active if steps == 1 else steps * self.active
         relative = norm / (size + TINY)
         if self._all_improving and self._all_improve_again(norm, size, relative):
             self.norm, self.size, self.relative = norm, size, relative

@@ -29,6 +29,8 @@ class Stop:
         strict: Raise `ConvergenceError` if any sample fails. Turn it off to truncate on purpose.
         advance: A converged sample returns the plain step from the point that passed, not that point.
             The step is free and closer for a contraction, but its own residual has not been checked.
+        check_every: Judge the samples only at every so many steps, and at the last. It saves the bookkeeping
+            and `FixedPoint`'s waits for the device, and costs the evaluations up to the next check.
 
     Example:
         >>> Stop().tolerance(torch.float32)
@@ -40,12 +42,14 @@ class Stop:
     max_steps: int = 100
     strict: bool = True
     advance: bool = False
+    check_every: int = 1
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
             if value is not None and not 0 <= value < float("inf"):
                 raise ValueError(f"{name} must be finite and not negative, but got {value!r}")
         check_count("max_steps", self.max_steps, 1)
+        check_count("check_every", self.check_every, 1)
 
     def tolerance(self, precision: torch.dtype) -> float:
         """The relative tolerance in force when `f` computes in `precision`."""

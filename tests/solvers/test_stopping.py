@@ -247,3 +247,39 @@ def test_a_users_solver_gets_compaction_and_gradients():
     value = fixed_point(cell, start, x, solver=HeavyBall(), backward=IFT(HeavyBall()), compact=True).value
     gradient, expected = (torch.autograd.grad(z.sum(), x)[0] for z in (value, unroll(cell, start, x)))
     assert_near(gradient, expected, 1e-3)
+
+
+@each_solver
+@both_ways
+@torch.no_grad()
+def test_sparse_checks_stop_each_sample_at_its_next_check(solver, compact):
+    cell, start, x = problem()
+    stop = Stop(check_every=4)
+    together = fixed_point(cell, start, x, solver=solver, compact=compact, stop=stop, trace=True)
+    assert residual(cell, together.value, x).max() <= 1e-4
+    assert (together.steps % 4 == 0).all()
+    assert together.trace.shape == (5, together.steps.max())
+    for row in range(5):
+        alone = fixed_point(cell, start[row, None], x[row, None], solver=solver, stop=stop)
+        assert alone.steps == together.steps[row]
+        assert_near(together.value[row], alone.value[0], 1e-10)
+
+
+@torch.no_grad()
+def test_sparse_checks_keep_the_budget_the_record_and_the_best_point():
+    path = iter([1.0, 1.5, 1.51, 9.0, 20.0, 50.0, torch.nan])
+    stop = Stop(max_steps=7, strict=False, check_every=3)
+    f = lambda z: 0 * z + next(path)  # noqa: E731
+    solution = fixed_point(f, torch.zeros(2, 1), solver=FixedPoint(), stop=stop, record=[2])
+    assert solution.steps.tolist() == [7, 7]
+    assert (solution.status == Status.NON_FINITE).all()
+    assert solution.value.tolist() == solution.iterates[0].tolist() == [[1.5], [1.5]]
+
+
+@torch.no_grad()
+def test_plain_iteration_waits_for_the_device_only_at_checks(monkeypatch):
+    waits, cpu = [], torch.Tensor.cpu
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda self: waits.append(None) or cpu(self))
+    stop = Stop(max_steps=40, strict=False, check_every=10)
+    fixed_point(lambda z: z + 1, torch.zeros(3), solver=FixedPoint(), stop=stop)
+    assert len(waits) == 5

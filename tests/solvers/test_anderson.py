@@ -1,0 +1,55 @@
+import pytest
+import torch
+
+from implicitmotion import fixed_point
+from implicitmotion.solvers import Anderson, FixedPoint, Stop
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_easy_samples_take_plain_steps_and_hard_ones_are_accelerated(compact):
+    rates = torch.tensor([[0.01], [-0.999], [0.1], [0.999]], dtype=torch.float64)
+
+    def solve(solver):
+        start, stop = torch.zeros_like(rates), Stop(rtol=1e-6, max_steps=20, strict=False)
+        return fixed_point(lambda z, a: a * z + 1, start, rates, solver=solver, stop=stop, compact=compact)
+
+    plain, delayed = solve(FixedPoint()), solve(Anderson(delay=8))
+    assert plain.converged.tolist() == [True, False, True, False]
+    assert delayed.converged.all()
+    assert delayed.steps[::2].equal(plain.steps[::2])
+    torch.testing.assert_close(delayed.value, 1 / (1 - rates), rtol=2e-3, atol=0)
+
+
+@pytest.mark.parametrize(("memory", "period"), [(6, 1), (6, 3), (5, 3), (2, 4), (4, 4)])
+def test_mixing_follows_the_textbook_least_squares(memory, period):
+    matrix, source = torch.randn(30, 30, dtype=torch.float64) / 7, torch.randn(30, dtype=torch.float64)
+    seen = []
+
+    def f(z):
+        seen.append(z[0])
+        return z @ matrix + source
+
+    solver, stop = Anderson(memory, ridge=1e-14, period=period), Stop(0.0, max_steps=15, strict=False)
+    with torch.no_grad():
+        fixed_point(f, torch.zeros_like(source)[None], solver=solver, stop=stop)
+
+    points = [torch.zeros_like(source)]
+    for step in range(14):
+        recent = torch.stack(points[-memory - 1 :])
+        images = recent @ matrix + source
+        residuals, following = images - recent, images[-1]
+        if step and step % period == 0:
+            weights = torch.linalg.lstsq(residuals.diff(dim=0).T, residuals[-1]).solution
+            following = following - weights @ images.diff(dim=0)
+        points.append(following)
+    torch.testing.assert_close(torch.stack(seen), torch.stack(points))
+
+
+def test_an_expanding_sample_mixes_at_once_and_leaves_its_neighbour_alone():
+    rates = torch.tensor([[-50.0], [0.5]], dtype=torch.float64)
+    together, alone = (
+        fixed_point(lambda z, a: a * z + 1, 0 * given, given, solver=Anderson(period=5, ridge=1e-12))
+        for given in (rates, rates[1:])
+    )
+    assert together.steps.tolist() == [3, 7]
+    assert alone.steps == 7
