@@ -137,7 +137,7 @@ def compare_arithmetic(model, windows, quick):
     history, _ = windows[torch.randint(len(windows), (64,))]
     condition = model.encoder(BodyFrame.of(history).encode(history), model.speed)
     state, cell = (condition.vectors.clone(), condition.scalars.clone()), model.layer.cell
-    with FlopCounterMode(display=False) as counter:
+    with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # It cannot see into oneDNN.
         cell(state, condition)
     rows, size = [], 64 if quick else 1024
     for dtype, compiling in ((torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, not quick)):

@@ -2,11 +2,16 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, silu
+from torch.nn.functional import layer_norm
 
+from implicitmotion.equivariant.chunks import in_chunks
 from implicitmotion.equivariant.joint_graph import mix_joints
+from implicitmotion.equivariant.mlp import dense
 from implicitmotion.equivariant.state import Condition, State
 from implicitmotion.equivariant.vectors import VectorLinear, compress
+
+JOINTS_IN_CACHE = 800
+"""How many joints, of all samples, a CPU works on at a time in float32."""
 
 
 class AdditiveInjection(nn.Module):
@@ -52,19 +57,26 @@ class GatedCell(nn.Module):
 
     def forward(self, state: State, condition: Condition) -> State:
         vectors, scalars = self.injection(state, condition)
+        masks = () if condition.mask is None else (condition.mask,)
+        size = JOINTS_IN_CACHE * 4 // condition.graph.itemsize // vectors.shape[1]
+        vectors, scalars = in_chunks(self._update, size, vectors, scalars, condition.graph, *masks)
+        return _bounded(vectors.to(state[0].dtype)), _bounded(scalars.to(state[1].dtype))
+
+    def _update(self, vectors: Tensor, scalars: Tensor, graph: Tensor, mask: Tensor | None = None) -> State:
         scalars = layer_norm(scalars, scalars.shape[-1:])
         own, sent = self.split_vectors(vectors).chunk(2, dim=-1)
-        received = mix_joints(condition.graph, sent)
+        received = mix_joints(graph, sent)
         products = compress(torch.cat([(own * received).sum(2), (own * vectors).sum(2)], dim=-1))
 
-        heard = mix_joints(condition.graph, self.messages(scalars))
-        hidden = silu(self.expand(torch.cat([scalars, heard, products], dim=-1)))
-        if condition.mask is not None:
-            hidden = hidden * condition.mask
-        scalars, gates = self.contract(hidden).split(self.widths, dim=-1)
+        heard = mix_joints(graph, dense(scalars, self.messages.weight))
+        evidence = torch.cat([scalars.to(heard.dtype), heard, products.to(heard.dtype)], dim=-1)
+        hidden = dense(evidence, self.expand.weight, self.expand.bias, activated=True)
+        if mask is not None:
+            hidden = hidden * mask
+        scalars, gates = dense(hidden, self.contract.weight, self.contract.bias).split(self.widths, dim=-1)
 
         gated = (2 * torch.sigmoid(gates))[:, :, None] * torch.cat([own, received], dim=-1)
-        return _bounded(self.merge_vectors(gated).to(state[0].dtype)), _bounded(scalars.to(state[1].dtype))
+        return self.merge_vectors(gated), scalars
 
 
 def _bounded(state: Tensor) -> Tensor:

@@ -3,6 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from implicitmotion.equivariant.chunks import in_chunks
+
+WEIGHTS_IN_CACHE = 320_000
+"""How many entries of the graph a CPU works on at a time."""
+
 
 class JointGraph(nn.Module):
     """Signed weights between joints, `(B, heads, J, J)`, from scalars `(B, J, D)`.
@@ -22,8 +27,12 @@ class JointGraph(nn.Module):
         self.prior = nn.Parameter(torch.randn(heads, joints, joints) * 0.75 / joints**0.5)
 
     def forward(self, scalars: Tensor) -> Tensor:
+        return in_chunks(self._weigh, WEIGHTS_IN_CACHE // self.prior.numel(), scalars)[0]
+
+    def _weigh(self, scalars: Tensor) -> tuple[Tensor]:
         query, key = self.query_key(scalars).unflatten(-1, (2, self.heads, self.width)).permute(2, 0, 3, 1, 4)
-        return (self.prior * (1 + torch.tanh(query @ key.mT / self.width**0.5))).to(query.dtype)
+        # 1 + tanh(x) is 2 sigmoid(2x), which a CPU computes several times faster.
+        return ((2 * self.prior * torch.sigmoid(query * (2 / self.width**0.5) @ key.mT)).to(query.dtype),)
 
 
 def mix_joints(graph: Tensor, features: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 from torch.nn.functional import linear, silu
 
-FUSE_FROM = 2**16
+FUSE_FROM = 2**14
 """How many input values make oneDNN's set-up worth its cost."""
 
 
@@ -37,11 +37,11 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, activated: b
 
 def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     # The kernel has no derivative in either mode, and bfloat16 products go to oneDNN anyway.
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or x.numel() < FUSE_FROM:
         return False
     return (
-        x.numel() >= FUSE_FROM
-        and x.is_cpu
+        x.is_cpu
+        and not torch.is_autocast_enabled("cpu")
         and x.dtype == weight.dtype == torch.float32
         and torch.backends.mkldnn.is_available()
         and all(tensor is None or unpack_dual(tensor).tangent is None for tensor in (x, weight, bias))

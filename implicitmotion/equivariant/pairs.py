@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from implicitmotion.equivariant.chunks import in_chunks
 from implicitmotion.equivariant.mlp import MLP, dense
 from implicitmotion.equivariant.vectors import lengths
 
@@ -54,12 +55,8 @@ class Pairs(nn.Module):
         return (vectors * weights.sum(2).unsqueeze(2) - neighbours) / max(self.joints - 1, 1)
 
     def in_chunks(self, work: Callable[..., tuple[Tensor, ...]], *batches: Tensor) -> tuple[Tensor, ...]:
-        """`work(*batches)`, a few samples at a time on a CPU, so that its intermediates stay in cache."""
-        size = max(PAIRS_IN_CACHE * torch.get_num_threads() // self.joints**2, 1)
-        if torch.compiler.is_compiling() or not batches[0].is_cpu or len(batches[0]) <= size:
-            return work(*batches)
-        chunks = zip(*(batch.split(size) for batch in batches), strict=True)
-        return tuple(map(torch.cat, zip(*(work(*chunk) for chunk in chunks), strict=True)))
+        """`work(*batches)`, a few samples at a time, so that their pairs stay in cache."""
+        return in_chunks(work, PAIRS_IN_CACHE // self.joints**2, *batches)
 
 
 class PairMLP(MLP):

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from implicitmotion.equivariant.mlp import dense
+
 
 def centroid(vectors: Tensor) -> Tensor:
     """The papers' bar: the mean over joints and channels, `(B, 1, 3, 1)`."""
@@ -38,9 +40,9 @@ class VectorLinear(nn.Linear):
                 f"expected vectors (..., 3, {self.in_features}), channels last, got {tuple(vectors.shape)}"
             )
         if not self.centred:
-            return super().forward(vectors)
+            return dense(vectors, self.weight)
         centre = centroid(vectors)
-        return super().forward(vectors - centre) + centre
+        return dense(vectors - centre, self.weight) + centre
 
 
 class VectorGate(nn.Module):
