@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
+import orjson
 import torch
 from torch import Tensor
 
@@ -66,7 +67,10 @@ def serve(stream: Stream, pushes: Iterable[Tensor], out: IO[str]) -> str:
                 row["missing"], gaps = True, gaps + 1
             if forecast is not None:
                 latencies[10 ** (round(math.log10(milliseconds) * _BINS_A_DECADE) / _BINS_A_DECADE)] += 1
-                row |= {"positions": _plain(forecast.positions[0]), "latency_ms": round(milliseconds, 3)}
+                row |= {
+                    "positions": forecast.positions[0].contiguous().numpy(force=True),
+                    "latency_ms": round(milliseconds, 3),
+                }
                 if forecast.solution is not None:
                     row |= {
                         "steps": int(forecast.solution.steps),
@@ -74,7 +78,7 @@ def serve(stream: Stream, pushes: Iterable[Tensor], out: IO[str]) -> str:
                     }
                     steps[row["steps"]] += 1
             if len(row) > 1:
-                print(json.dumps(row, separators=(",", ":")), file=out, flush=True)
+                print(orjson.dumps(row, option=orjson.OPT_SERIALIZE_NUMPY).decode(), file=out, flush=True)
 
     summary = f"{latencies.total():,} forecasts from {frame + 1:,} frames, with {gaps:,} gaps."
     for title, counts in (("Latency in ms", latencies), ("Solver steps", steps)):
@@ -83,16 +87,6 @@ def serve(stream: Stream, pushes: Iterable[Tensor], out: IO[str]) -> str:
                 f"p{p} {_percentile(counts, p):.3g}" for p in (50, 90, 95, 99)
             )
     return summary
-
-
-def _plain(positions: Tensor) -> list[Any]:
-    """Nested lists, with null for NaN, which JSON lacks. Rounding to 7 figures of the largest halves the text."""
-    values = positions.double().cpu().numpy()
-    finite = np.isfinite(values)
-    values = values.round(7 - math.ceil(math.log10(np.abs(values[finite]).max() or 1)))
-    return list(
-        (values if finite.all() else np.where(finite, values.astype(object), np.array(None))).tolist()
-    )
 
 
 def _percentile(counts: Counter[float], percent: float) -> float:
