@@ -9,6 +9,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,8 +25,14 @@ from implicitmotion.backward import IFT
 from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Solver, Stop
 
 SOLVERS = {"plain": FixedPoint(), "Anderson": Anderson(), "Broyden": Broyden()}
-OURS = {name: (solver, 1) for name, solver in SOLVERS.items()}
-OURS |= {f"{name}, check_every=4": (SOLVERS[name], 4) for name in ("plain", "Anderson")}
+OURS: dict[str, tuple[Solver, Stop]] = {name: (solver, Stop()) for name, solver in SOLVERS.items()}
+OURS["plain, sparse"] = FixedPoint(), Stop(check_every=4)
+OURS["Anderson, sparse"] = Anderson(period=6), Stop(check_every=6)
+OURS |= {
+    f"{name}, rough": (solver, replace(stop, rough=True))
+    for name, (solver, stop) in OURS.items()
+    if name != "Broyden"
+}
 THEIRS = {
     ("default", "plain"): "fixed_point_iter",
     ("default", "Anderson"): "anderson",
@@ -43,11 +50,9 @@ TOLERANCES = [GRADIENT_ERROR * 2 ** (-rung / 2) for rung in range(-4, 21)]
 Entries = dict[tuple[str, str], tuple[float, Callable[[], Any]]]  # (side, solver): (trial seconds, run)
 
 
-def ours(case: Case, solver: Solver, check_every: int, rtol: float) -> Callable[[], Any]:
+def ours(case: Case, solver: Solver, stop: Stop, rtol: float) -> Callable[[], Any]:
     # In training the last step is taken unverified, as torchdeq always takes it.
-    stop = Stop(
-        rtol=rtol, max_steps=BUDGET, strict=False, advance=torch.is_grad_enabled(), check_every=check_every
-    )
+    stop = replace(stop, rtol=rtol, max_steps=BUDGET, strict=False, advance=torch.is_grad_enabled())
     options = {"solver": solver, "backward": IFT(solver, stop), "stop": stop, "compact": True}
     return lambda: fixed_point(case.cell, case.start, case.inputs, **options).value
 
@@ -142,7 +147,7 @@ def training_row(case: Case, seconds: float) -> list[Any]:
         )
 
     precise = case.in_float64()
-    exact = step(ours(precise, Anderson(), 1, 1e-9), precise.cell)
+    exact = step(ours(precise, Anderson(), Stop(), 1e-9), precise.cell)
     builders = {key: partial(theirs, case, solver) for key, solver in THEIRS.items()}
     builders |= {("ours", name): partial(ours, case, *entry) for name, entry in OURS.items()}
     entries = {}

@@ -1,6 +1,8 @@
 """Solving with `I - J`, as an operation that autograd and `torch.func` can see through."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,8 +11,9 @@ from torch import Tensor
 from implicitmotion.backward.groups import Groups
 from implicitmotion.backward.linearisation import Linearisation
 from implicitmotion.solvers import ConvergenceError, Problem, Solution, Solver, Status, Stop
-from implicitmotion.solvers.loop import solve
+from implicitmotion.solvers.rough import solve_by_refinement
 from implicitmotion.solvers.solution import describe_failure, merge_solutions
+from implicitmotion.solvers.solve import solve
 from implicitmotion.solvers.state import Layout
 
 
@@ -34,8 +37,8 @@ class LinearSystem:
         """`(I - J)^-1 b`, or `(I - J^T)^-1 b`."""
         groups = self.jacobians
         parts = [
-            self._solve_part(jacobian, share, transposed)
-            for jacobian, share in zip(groups.parts, groups.split(sources), strict=True)
+            self._solve_part(*part, transposed)
+            for part in zip(groups.parts, groups.rough_parts, groups.split(sources), strict=True)
         ]
         solution = parts[0]
         if groups.rows is not None:
@@ -48,15 +51,24 @@ class LinearSystem:
         # Fresh tensor objects, so that the stored solution does not join the graph and hold it in a cycle.
         return tuple(leaf.detach() for leaf in value)
 
-    def _solve_part(self, jacobian: Linearisation, sources: tuple[Tensor, ...], transposed: bool) -> Solution:
-        product = jacobian.vjp if transposed else jacobian.jvp
+    def _solve_part(
+        self,
+        jacobian: Linearisation,
+        rough: Linearisation | None,
+        sources: tuple[Tensor, ...],
+        transposed: bool,
+    ) -> Solution:
+        problem = self._affine(jacobian.vjp if transposed else jacobian.jvp, sources)
+        problem.layout.precision = self.layout.precision
+        if rough is None or not transposed:
+            return solve(problem, self.solver, self.stop)
+        return solve_by_refinement(problem, partial(self._affine, rough.vjp), self.solver, self.stop)
 
+    def _affine(self, product: Callable[..., list[Tensor]], sources: Sequence[Tensor]) -> Problem:
         def affine(u: tuple[Tensor, ...]) -> list[Tensor]:
             return [term + source for term, source in zip(product(u), sources, strict=True)]
 
-        problem = Problem(affine, sources, batched=self.batched)
-        problem.layout.precision = self.layout.precision
-        return solve(problem, self.solver, self.stop)
+        return Problem(affine, tuple(sources), batched=self.batched)
 
     def _handle_failure(
         self, solution: Solution, value: list[Tensor], sources: tuple[Tensor, ...]

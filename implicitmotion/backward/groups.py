@@ -12,6 +12,7 @@ from torch import Tensor
 
 from implicitmotion.backward.linearisation import Linearisation
 from implicitmotion.solvers import Problem
+from implicitmotion.solvers.rough import ROUGH
 from implicitmotion.solvers.rows import as_index, interleave
 
 # A step of one more solve costs about as much as this many more numbers in the state.
@@ -24,21 +25,32 @@ class Groups:
     Attributes:
         rows: Each group's rows of the batch, or None if it was not split.
         parts: Each group's `Linearisation`.
+        rough_parts: The same in bfloat16 if `rough`, or None for each.
     """
 
-    def __init__(self, f: Problem, state: list[Tensor], split: bool) -> None:
+    def __init__(self, f: Problem, state: list[Tensor], split: bool, rough: bool) -> None:
         self.rows: list[Tensor] | None = None
+        self.parts: list[Linearisation] = []
+        self.rough_parts: list[Linearisation | None] = []
         steps = f.independent_steps if split else None
         width = sum(leaf.numel() for leaf in state) // max(1, f.layout.batch)
         groups = [] if steps is None else _by_difficulty(np.argsort(steps, kind="stable"), steps, width)
         if len(groups) < 2:
-            self.parts = [Linearisation(f, state)]
+            self._linearise(f, state, rough)
             return
-        self.rows, self.parts = [as_index(group, state[0]) for group in groups], []
+        self.rows = [as_index(group, state[0]) for group in groups]
         for group, leaves in zip(groups, self.split(state), strict=True):
             f.select(group)
-            self.parts.append(Linearisation(f, list(leaves)))
+            self._linearise(f, list(leaves), rough)
         f.select(None)
+
+    def _linearise(self, f: Problem, state: list[Tensor], rough: bool) -> None:
+        self.parts.append(Linearisation(f, state))
+        if not rough:
+            self.rough_parts.append(None)
+            return
+        with torch.autocast(state[0].device.type, ROUGH):
+            self.rough_parts.append(Linearisation(f.cast(ROUGH), [leaf.to(ROUGH) for leaf in state]))
 
     def split(self, state: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
         """Each group's share of a state."""

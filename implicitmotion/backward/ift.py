@@ -10,6 +10,7 @@ from implicitmotion.backward.adjoint import LinearSolve, LinearSystem
 from implicitmotion.backward.base import Attached, Backward
 from implicitmotion.backward.groups import Groups
 from implicitmotion.solvers import Anderson, Problem, Solver, Stop
+from implicitmotion.solvers.rough import can_be_rough
 from implicitmotion.solvers.stop import check_count
 from implicitmotion.solvers.transforms import carrying_tangents, inside_transform, nested_tangents
 
@@ -56,10 +57,10 @@ class IFT(Backward):
                 "Use IFT(order=2) with torch.func.hessian or jacrev."
             )
         transformed = inside_transform() or carrying_tangents()
-        jacobians = Groups(f, state, split=not transformed)
+        adjoint_stop = self.stop or _following(stop, f.layout.precision)
+        jacobians = Groups(f, state, split=not transformed, rough=can_be_rough(adjoint_stop, f.layout))
         if not transformed and not any(part.depends_on_more_than_state() for part in jacobians.parts):
             return Attached(state, state, [leaf.detach() for leaf in jacobians.image()])
-        adjoint_stop = self.stop or _following(stop, f.layout.precision)
         system = LinearSystem(jacobians, f.layout, f.batched, self.solver, adjoint_stop)
 
         # In the usual case one graph serves both the solve and the parameters. Otherwise the solve needs

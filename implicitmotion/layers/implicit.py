@@ -10,8 +10,9 @@ from implicitmotion.backward import IFT, JFB, Backward
 from implicitmotion.layers.eager import eager
 from implicitmotion.layers.normalisation import weights_computed_once
 from implicitmotion.solvers import Anderson, ConvergenceError, Problem, Solution, Solver, Status, Stop
-from implicitmotion.solvers.loop import solve
+from implicitmotion.solvers.rough import can_be_rough, solve_roughly_first
 from implicitmotion.solvers.solution import describe_failure
+from implicitmotion.solvers.solve import solve
 from implicitmotion.solvers.stop import check_count
 from implicitmotion.solvers.transforms import carrying_tangents
 
@@ -67,7 +68,11 @@ def fixed_point(
         problem.check_per_sample()
 
     with weights_computed_once(f):
-        solution = solve(problem, solver, stop, record, compact, trace)
+        # Recorded and traced steps are those of one solve.
+        if can_be_rough(stop, problem.layout) and not (record or trace):
+            solution = solve_roughly_first(problem, solver, stop, compact)
+        else:
+            solution = solve(problem, solver, stop, record, compact, trace)
         failed = stop.strict and bool(solution.status.any())
         if not failed and (torch.is_grad_enabled() or carrying_tangents()):
             _attach_gradients(solution, problem, backward, stop)

@@ -1,5 +1,6 @@
 """The function whose fixed point is sought, with its inputs."""
 
+import copy
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -56,6 +57,15 @@ class Problem:
         finally:
             _evaluating.reset(token)
 
+    def cast(self, dtype: torch.dtype) -> "Problem":
+        """This problem with its start and float32 inputs in `dtype`. Held masks are shared."""
+        other = copy.copy(self)
+        other.layout = Layout(self.layout.pack([leaf.to(dtype) for leaf in self.layout.start]), self.batched)
+        other._inputs = other._all_inputs = _map_tensors(
+            lambda x: x.detach().to(dtype) if x.dtype == torch.float32 else x, self._inputs
+        )
+        return other
+
     def check_per_sample(self) -> None:
         """Refuse inputs whose rows cannot be dropped along with the state's."""
         for position, given in enumerate(self._all_inputs):
@@ -70,8 +80,8 @@ class Problem:
     def keep(self, survivors: Survivors) -> None:
         """Go on with some of the present samples."""
         # The first selection copies the user's tensors. Later ones shrink those copies.
-        copy = self.rows is None or carrying_tangents()
-        take = survivors.take if copy else survivors.take_in_place
+        borrowed = self.rows is None or carrying_tangents()
+        take = survivors.take if borrowed else survivors.take_in_place
         self._inputs = _map_tensors(take, self._inputs)
         self.rows = survivors.order if self.rows is None else self.rows[survivors.order]
 

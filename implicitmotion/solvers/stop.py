@@ -31,6 +31,8 @@ class Stop:
             The step is free and closer for a contraction, but its own residual has not been checked.
         check_every: Judge the samples only at every so many steps, and at the last. It saves the bookkeeping
             and `FixedPoint`'s waits for the device, and costs the evaluations up to the next check.
+        rough: Take most of a float32 solve's steps in bfloat16, and its last ones in float32, which verify
+            the answer. An adjoint solve gets there by iterative refinement.
 
     Example:
         >>> Stop().tolerance(torch.float32)
@@ -43,6 +45,7 @@ class Stop:
     strict: bool = True
     advance: bool = False
     check_every: int = 1
+    rough: bool = False
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):

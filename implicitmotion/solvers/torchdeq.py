@@ -15,9 +15,10 @@ from implicitmotion.solvers.base import Run, Solver
 from implicitmotion.solvers.broyden import Broyden
 from implicitmotion.solvers.evaluation import Evaluation
 from implicitmotion.solvers.gmres import GMRES
-from implicitmotion.solvers.loop import Loop, solve
+from implicitmotion.solvers.loop import Loop
 from implicitmotion.solvers.plain import FixedPoint
 from implicitmotion.solvers.problem import Problem
+from implicitmotion.solvers.solve import solve
 from implicitmotion.solvers.stop import Stop
 
 _SET_BY_THE_LOOP = {"func", "x0", "max_iter", "tol", "stop_mode", "indexing", "return_final", "kwargs"}
