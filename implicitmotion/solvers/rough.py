@@ -60,7 +60,7 @@ def solve_by_refinement(
     """
     rtol = stop.tolerance(problem.layout.precision)
     steps: Tensor | int = 0
-    spent, before = 0, np.inf
+    spent, before = 0, np.full(problem.layout.batch, np.inf)
     while True:
         latest = first_evaluation(problem)
         excess = latest.norm / (stop.atol + rtol * latest.size + 1e-300)
