@@ -88,14 +88,23 @@ class _AndersonRun(Run):
         proposal = plain = self._plain_step(evaluation)
         if self.count:
             self.secants.remember(evaluation.residual, plain)
-            self.unruly |= ~(evaluation.norm <= SHARP_RISE * self.norm)
-            self.norm = evaluation.norm
-            if self.count % self.settings.period == 0:
-                proposal = self.secants.mix()
-            elif np.count_nonzero(self.unruly & evaluation.active):
-                proposal = self.secants.mix(only=self.unruly)
-            proposal = self.safeguard.vet(evaluation, proposal, plain)
+            periodic = self.count % self.settings.period == 0
+            if periodic or evaluation.measured or self._in_trouble():
+                proposal = self._decide(evaluation, plain, periodic)
         return None if proposal is evaluation.fz else proposal
+
+    def _in_trouble(self) -> bool:
+        """Whether any sample needs watching between the loop's checks."""
+        return bool(np.count_nonzero(self.unruly) or np.count_nonzero(self.safeguard.resting))
+
+    def _decide(self, evaluation: Evaluation, plain: Tensor, periodic: bool) -> Tensor:
+        self.unruly |= ~(evaluation.norm <= SHARP_RISE * self.norm)
+        self.norm, proposal = evaluation.norm, plain
+        if periodic:
+            proposal = self.secants.mix()
+        elif np.count_nonzero(self.unruly & evaluation.active):
+            proposal = self.secants.mix(only=self.unruly)
+        return self.safeguard.vet(evaluation, proposal, plain, self.count)
 
     def _plain_step(self, evaluation: Evaluation) -> Tensor:
         if self.settings.damping == 1:

@@ -56,6 +56,11 @@ class Evaluation:
         """(B,) `|f(z)|`, likewise."""
         return self.measure()[1]
 
+    @property
+    def measured(self) -> bool:
+        """Whether `norm` and `size` are known, so that reading them costs nothing."""
+        return self._norms is not None
+
     def column(self, values: np.ndarray) -> Tensor:
         """A (B,) array as a (B, 1) tensor on the state's device. Floats take the matrices' dtype."""
         like = self._matrices()[1][0]

@@ -32,22 +32,23 @@ class Safeguard(PerSample):
         self.target = 0.9 * norm
         self.ground = 0.3 * norm  # A stall above this residual means a retreat.
         self.ceiling = norm  # Plain steps end at a residual above this.
-        self.waited = np.zeros(len(norm), dtype=np.int64)
-        self.resting = np.zeros_like(self.waited)  # Plain steps still to take.
-        self.retreats = np.zeros_like(self.waited)
+        self.gained_at = np.zeros(len(norm), dtype=np.int64)  # The step from which patience is counted.
+        self.resting = np.zeros_like(self.gained_at)  # Plain steps still to take.
+        self.retreats = np.zeros_like(self.gained_at)
         self.on_path = np.zeros(len(norm), dtype=bool)
 
-    def vet(self, evaluation: Evaluation, accelerated: Tensor, plain: Tensor) -> Tensor:
+    def vet(self, evaluation: Evaluation, accelerated: Tensor, plain: Tensor, step: int) -> Tensor:
         """Each sample's next point: its accelerated step, its plain step or a point on the plain path."""
         norm = evaluation.norm
         gained = norm < self.target
         if np.count_nonzero(gained) == len(norm) and not np.count_nonzero(self.resting):
             self.target = 0.9 * norm
-            self.waited.fill(0)
+            self.gained_at.fill(step)
             return accelerated
         self.target = np.where(gained, 0.9 * norm, self.target)
-        self.waited = np.where(gained, 0, self.waited + 1)
-        troubled = ((self.waited >= self.patience) | (self.resting > 0) | np.isnan(norm)) & evaluation.active
+        self.gained_at[gained] = step
+        impatient = self.gained_at <= step - self.patience
+        troubled = (impatient | (self.resting > 0) | np.isnan(norm)) & evaluation.active
         if not np.count_nonzero(troubled):
             return accelerated
 
@@ -65,7 +66,7 @@ class Safeguard(PerSample):
         self.ceiling = np.where(retreating, 10 * self.ceiling, self.ceiling)
         self.ground = np.where(stalled, 0.5 * self.target, self.ground)
         self.target = np.where(rested, 0.9 * norm, self.target)
-        self.waited[troubled] = 0
+        self.gained_at[troubled] = step
 
         fallback = _choose(evaluation, retreating, self.path, plain)
         return _choose(evaluation, self.resting > 0, fallback, accelerated)

@@ -29,8 +29,8 @@ class Stop:
         strict: Raise `ConvergenceError` if any sample fails. Turn it off to truncate on purpose.
         advance: A converged sample returns the plain step from the point that passed, not that point.
             The step is free and closer for a contraction, but its own residual has not been checked.
-        check_every: Judge the samples only at every so many steps, and at the last. It saves the bookkeeping
-            and `FixedPoint`'s waits for the device, and costs the evaluations up to the next check.
+        check_every: Judge the samples only every so many steps, or sooner when the slowest should have passed.
+            It saves bookkeeping and waits for the device, and costs the evaluations up to the next check.
         rough: Take most of a float32 solve's steps in bfloat16, and its last ones in float32, which verify
             the answer. An adjoint solve gets there by iterative refinement.
 

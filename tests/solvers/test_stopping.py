@@ -257,12 +257,25 @@ def test_sparse_checks_stop_each_sample_at_its_next_check(solver, compact):
     stop = Stop(check_every=4)
     together = fixed_point(cell, start, x, solver=solver, compact=compact, stop=stop, trace=True)
     assert residual(cell, together.value, x).max() <= 1e-4
-    assert (together.steps % 4 == 0).all()
     assert together.trace.shape == (5, together.steps.max())
-    for row in range(5):
-        alone = fixed_point(cell, start[row, None], x[row, None], solver=solver, stop=stop)
-        assert alone.steps == together.steps[row]
-        assert_near(together.value[row], alone.value[0], 1e-10)
+    always = fixed_point(cell, start, x, solver=solver, compact=compact)
+    assert (always.steps <= together.steps).all()
+    assert (together.steps < always.steps + 4).all()
+
+
+@pytest.mark.parametrize("rate", [0.3, 0.5, 0.7, 0.8])
+def test_sparse_checks_waste_no_step_at_a_steady_rate(rate):
+    def steps(stop):
+        return fixed_point(lambda z: rate * z + 1, torch.zeros(2), solver=FixedPoint(), stop=stop).steps
+
+    assert steps(Stop(check_every=6)).equal(steps(Stop()))
+
+
+@pytest.mark.parametrize("slope", [-3.0, 0.999])
+def test_anderson_solves_hard_maps_between_sparse_checks(slope):
+    x, stop = torch.rand(3, 4, dtype=torch.float64), Stop(1e-8, check_every=6)
+    solution = fixed_point(lambda z: slope * z + x, torch.zeros_like(x), solver=Anderson(period=6), stop=stop)
+    assert_near(solution.value, x / (1 - slope), 1e-4)
 
 
 @torch.no_grad()
@@ -270,10 +283,11 @@ def test_sparse_checks_keep_the_budget_the_record_and_the_best_point():
     path = iter([1.0, 1.5, 1.51, 9.0, 20.0, 50.0, torch.nan])
     stop = Stop(max_steps=7, strict=False, check_every=3)
     f = lambda z: 0 * z + next(path)  # noqa: E731
-    solution = fixed_point(f, torch.zeros(2, 1), solver=FixedPoint(), stop=stop, record=[2])
+    solution = fixed_point(f, torch.zeros(2, 1), solver=FixedPoint(), stop=stop, record=[3])
     assert solution.steps.tolist() == [7, 7]
     assert (solution.status == Status.NON_FINITE).all()
-    assert solution.value.tolist() == solution.iterates[0].tolist() == [[1.5], [1.5]]
+    assert solution.value.tolist() == [[1.5], [1.5]]
+    assert_near(solution.iterates[0], torch.full((2, 1), 1.51), 1e-6)
 
 
 @torch.no_grad()

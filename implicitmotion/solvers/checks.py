@@ -1,0 +1,29 @@
+"""When to judge the samples, if not at every step."""
+
+import math
+
+from implicitmotion.solvers.progress import Progress
+from implicitmotion.solvers.stop import Stop
+
+
+class Checks:
+    """Every `stop.check_every` steps, or sooner if at its recent rate the worst residual will have passed."""
+
+    def __init__(self, stop: Stop) -> None:
+        self._stop = stop
+        self._next = self._last = 0
+        self._worst = 0.0
+
+    def due(self, step: int) -> bool:
+        return step >= self._next
+
+    def plan(self, step: int, progress: Progress) -> None:
+        """Set the next check, after one at this step that left some samples active."""
+        wait = self._stop.check_every
+        if wait == 1:
+            return
+        worst = float(progress.relative[progress.active].max())
+        if 0 < progress.rtol < worst < self._worst < math.inf:
+            left = (step - self._last) * math.log(worst / progress.rtol) / math.log(self._worst / worst)
+            wait = min(wait, math.ceil(left))
+        self._last, self._worst, self._next = step, worst, min(step + wait, self._stop.max_steps)
