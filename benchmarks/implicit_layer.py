@@ -26,7 +26,7 @@ from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Solver,
 
 SOLVERS = {"plain": FixedPoint(), "Anderson": Anderson(), "Broyden": Broyden()}
 OURS: dict[str, tuple[Solver, Stop]] = {name: (solver, Stop()) for name, solver in SOLVERS.items()}
-OURS["plain, sparse"] = FixedPoint(), Stop(check_every=4)
+OURS["plain, sparse"] = FixedPoint(), Stop(check_every=6)
 OURS["Anderson, sparse"] = Anderson(period=6), Stop(check_every=6)
 OURS |= {
     f"{name}, rough": (solver, replace(stop, rough=True))

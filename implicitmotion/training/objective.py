@@ -13,6 +13,8 @@ from implicitmotion.models import Forecast, Forecaster
 from implicitmotion.training.losses import forecast_loss
 from implicitmotion.training.recipes import Recipe
 
+_AT_REST = 0.15  # In typical speeds. It bounds the weight of a window that does not move.
+
 
 class Objective(nn.Module):
     """A model with its loss, as one module so that DistributedDataParallel sees every use of its weights.
@@ -50,7 +52,7 @@ class Objective(nn.Module):
     def forward(self, history: Tensor, future: Tensor, share: slice = slice(None)) -> Tensor:
         """The loss on this process's `share` of a batch. Chance is drawn for all of it, as one process would."""
         forecast = self.model(history[share], **self.draw_options(history, share))
-        return self.loss(forecast, future[share])
+        return self.loss(forecast, future[share], self._window_weights(history[share]))
 
     def draw_options(self, history: Tensor, share: slice) -> dict[str, Any]:
         options: dict[str, Any] = {}
@@ -65,7 +67,13 @@ class Objective(nn.Module):
             options["mask"] = nn.functional.dropout(ones, self.recipe.dropout)[share]
         return options
 
-    def loss(self, forecast: Forecast, future: Tensor) -> Tensor:
+    def _window_weights(self, history: Tensor) -> Tensor | None:
+        if not self.recipe.speed_power:
+            return None
+        speed = history.diff(dim=1).norm(dim=-1).mean((1, 2)) / self.unit
+        return ((speed + _AT_REST) / (1 + _AT_REST)) ** -self.recipe.speed_power
+
+    def loss(self, forecast: Forecast, future: Tensor, window_weights: Tensor | None = None) -> Tensor:
         recipe = self.recipe
         squared = recipe.loss == "squared"
         total, *earlier = (
@@ -76,6 +84,7 @@ class Objective(nn.Module):
                 squared=squared,
                 horizon_power=recipe.horizon_power,
                 joint_weights=self.joint_weights,
+                window_weights=window_weights,
             )
             for positions in (forecast.positions, *forecast.iterates)
         )

@@ -31,6 +31,8 @@ class Recipe:
     loss: Literal["distance", "squared"] = "distance"
     horizon_power: float = 0.7
     """Future frame t is weighted by t to minus this, so that far frames do not drown near ones."""
+    speed_power: float = 0.0
+    """A window is weighted by its speed to minus this, so that lively windows do not drown calm ones."""
     count_copies: bool = False
     """Weight a joint by the number of scored joints that lie on it, as the score does."""
     residual_weight: float = 1.0
@@ -53,6 +55,10 @@ class Recipe:
     """The share of windows that are blended."""
     other_bodies: float = 0.0
     """The share of `HUMANOID` windows moved onto other proportions."""
+    in_place: float = 0.0
+    """The share of `HUMANOID` windows that lose their travel."""
+    gestures: float = 0.0
+    """The share of `HUMANOID` windows in which little but the arms moves."""
     noise: float = 0.0
     """The share of histories with sensor noise."""
 
@@ -97,12 +103,23 @@ _FAST = replace(
     dropout=0.15,
     blend=0.4,
 )
+_HUMANOID = replace(
+    _FAST,
+    horizon_power=0.3,
+    speed_power=0.7,
+    reverse=0.2,
+    dropout=0.1,
+    other_bodies=0.6,
+    in_place=0.1,
+    gestures=0.1,
+    noise=0.25,
+)
 # EqMotion's layer is costly, so these runs are short, and nothing but the residual loss makes it contract.
 _PAIRWISE = replace(_BASE, pace=10.0, batch=16, budget=(1, 3), residual_weight=10.0, dropout=0.0, blend=0.0)
 RECIPES: dict[str, Recipe] = {
     "motiondeq": _FAST,
     "stack": _FAST,
-    "humanoid": replace(_FAST, horizon_power=0.3, reverse=0.2, dropout=0.1, other_bodies=0.6, noise=0.25),
+    "humanoid": _HUMANOID,
     "motiondeq-paper": _PAIRWISE,
     "eqmotion": _PAIRWISE,
     "progressive": replace(_BASE, dropout=0.0),

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from implicitmotion.data import atomic_path
 from implicitmotion.models.checkpoints import WEIGHTS_FILE, read_tensors, write_tensors
+from implicitmotion.training.recipes import Recipe
 
 _GROUPS = ("weights", "moments")
 
@@ -39,7 +40,9 @@ class RunFolder:
         if not self._settings.is_file():
             return None
         try:
-            return dict(json.loads(self._settings.read_bytes()))
+            saved = dict(json.loads(self._settings.read_bytes()))
+            # A field that the recipe has gained since the run began does nothing at its default.
+            return saved | {"recipe": json.loads(json.dumps(asdict(Recipe()))) | saved.get("recipe", {})}
         except (ValueError, TypeError) as error:
             raise ValueError(f"{self._settings} is damaged: {error}") from error
 

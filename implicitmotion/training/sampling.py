@@ -5,6 +5,7 @@ from torch import Tensor
 
 from implicitmotion.data import Windows
 from implicitmotion.data.rigs import add_sensor_noise, vary_bodies
+from implicitmotion.data.rigs.styles import make_gestures, run_in_place
 from implicitmotion.training.recipes import Recipe
 
 _SHARE_RETIMED = 0.75
@@ -50,6 +51,10 @@ class Sampler:
             share = self._uniform() * recipe.blend * (self._uniform() < recipe.blend_share)
             other = _aligned(motion.roll(1, 0), motion, past - 1) if self.equivariant else motion.roll(1, 0)
             motion = motion.lerp(other, share.view(-1, 1, 1, 1).to(motion.dtype))
+        if recipe.gestures:
+            motion = make_gestures(motion, share=recipe.gestures)
+        if recipe.in_place:
+            motion = run_in_place(motion, share=recipe.in_place)
         if recipe.other_bodies:
             motion = vary_bodies(motion, share=recipe.other_bodies)
         history = motion[:, :past]

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -6,8 +7,10 @@ import torch
 
 from implicitmotion import evaluate, fit, load
 from implicitmotion.data import Motion
+from implicitmotion.models import MotionDEQ
 from implicitmotion.training import RECIPES, Recipe, evaluate_rounds, fit_adapter, loop
 from implicitmotion.training.inputs import as_dataset
+from implicitmotion.training.objective import Objective
 from implicitmotion.training.scoring import validation_error
 from implicitmotion.training.trainer import Trainer
 from tests.models.small import FUTURE, PAST, leg_clips, small_deq
@@ -60,6 +63,30 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_log(unbroken, tmp_pa
     assert same_weights(train(tmp_path, resume=True), unbroken[0])
     assert same_weights(load(tmp_path), unbroken[0])
     assert (tmp_path / "metrics.jsonl").read_text() == (unbroken[1] / "metrics.jsonl").read_text()
+
+
+def test_a_run_from_before_the_recipe_gained_a_field_resumes(unbroken, tmp_path):
+    folder = shutil.copytree(unbroken[1], tmp_path / "run")
+    settings = json.loads((folder / "settings.json").read_text())
+    for name in ("speed_power", "in_place", "gestures"):
+        del settings["recipe"][name]
+    (folder / "settings.json").write_text(json.dumps(settings))
+    assert same_weights(train(folder, resume=True), unbroken[0])
+
+
+def test_speed_power_weighs_a_calm_window_above_a_lively_one():
+    model = MotionDEQ(leg_clips()[0].skeleton, 4, 2, channels=8, features=16)
+    pose, step = torch.randn(1, 1, len(model.skeleton), 3), torch.tensor([1.0, 0, 0])
+
+    def weight(speed):
+        window = pose + speed * torch.arange(6.0).view(1, 6, 1, 1) * step
+        recipes = (
+            Recipe(speed_power=power, dropout=0.0, budget=None, residual_weight=0.0) for power in (1, 0)
+        )
+        weighted, plain = (Objective(model, recipe)(window[:, :4], window[:, 4:] + 1) for recipe in recipes)
+        return (weighted / plain).item()
+
+    assert [weight(0), weight(1), weight(2.15)] == pytest.approx([1.15 / 0.15, 1, 0.5], rel=1e-4)
 
 
 def test_a_run_is_never_overwritten(unbroken):

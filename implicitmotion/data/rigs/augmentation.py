@@ -8,11 +8,11 @@ from implicitmotion.data.rigs.humanoid import (
     ELBOWS,
     HEAD,
     HIPS,
-    HUMANOID,
     KNEES,
     PELVIS,
     SHOULDERS,
     WRISTS,
+    check_windows,
 )
 
 # Each trait is drawn evenly from its range. Factors multiply a length.
@@ -44,8 +44,7 @@ def vary_bodies(windows: Tensor, generator: torch.Generator | None = None, *, sh
     >>> vary_bodies(torch.randn(4, 45, 14, 3), torch.Generator().manual_seed(0)).shape
     torch.Size([4, 45, 14, 3])
     """
-    if windows.shape[2:] != (len(HUMANOID), 3):
-        raise ValueError(f"Got windows of shape {tuple(windows.shape)}; expected (batch, frames, 14, 3).")
+    check_windows(windows)
     varied = (_uniform(windows, generator, len(windows)) < share).nonzero()[:, 0]
     low, high = windows.new_tensor(list(_RANGES.values())).T
     draws = torch.lerp(low, high, _uniform(windows, generator, len(varied), len(_RANGES)))

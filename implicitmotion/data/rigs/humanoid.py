@@ -1,5 +1,7 @@
 """The fourteen joints that every humanoid rig has."""
 
+from torch import Tensor
+
 from implicitmotion.data.skeleton import Skeleton
 
 HUMANOID = Skeleton(
@@ -19,3 +21,9 @@ PELVIS, HEAD = 0, 7
 # Left, then right.
 HIPS, KNEES, ANKLES = [1, 4], [2, 5], [3, 6]
 SHOULDERS, ELBOWS, WRISTS = [8, 11], [9, 12], [10, 13]
+
+
+def check_windows(windows: Tensor) -> None:
+    """Refuse what cannot be a batch of `HUMANOID` windows."""
+    if windows.shape[2:] != (len(HUMANOID), 3):
+        raise ValueError(f"Got windows of shape {tuple(windows.shape)}; expected (batch, frames, 14, 3).")
