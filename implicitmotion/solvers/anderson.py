@@ -89,15 +89,17 @@ class _AndersonRun(Run):
         if self.count:
             self.secants.remember(evaluation.residual, plain)
             periodic = self.count % self.settings.period == 0
-            if periodic or evaluation.measured or self._in_trouble():
-                proposal = self._decide(evaluation, plain, periodic)
+            if evaluation.measured or self._in_trouble():
+                proposal = self._watched_step(evaluation, plain, periodic)
+            elif periodic:
+                proposal = self.secants.mix()
         return None if proposal is evaluation.fz else proposal
 
     def _in_trouble(self) -> bool:
         """Whether any sample needs watching between the loop's checks."""
         return bool(np.count_nonzero(self.unruly) or np.count_nonzero(self.safeguard.resting))
 
-    def _decide(self, evaluation: Evaluation, plain: Tensor, periodic: bool) -> Tensor:
+    def _watched_step(self, evaluation: Evaluation, plain: Tensor, periodic: bool) -> Tensor:
         self.unruly |= ~(evaluation.norm <= SHARP_RISE * self.norm)
         self.norm, proposal = evaluation.norm, plain
         if periodic:

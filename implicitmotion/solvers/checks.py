@@ -19,9 +19,11 @@ class Checks:
 
     def plan(self, step: int, progress: Progress) -> None:
         """Set the next check, after one at this step that left some samples active."""
-        wait = self._stop.check_every
-        if wait == 1:
+        every = self._stop.check_every
+        if every == 1:
             return
+        # Steps 2, 2 + every, ...: the first gives a rate, and the rest follow periodic Anderson mixtures.
+        wait = 1 + (1 - step) % every
         worst = float(progress.relative[progress.active].max())
         if 0 < progress.rtol < worst < self._worst < math.inf:
             left = (step - self._last) * math.log(worst / progress.rtol) / math.log(self._worst / worst)

@@ -36,7 +36,7 @@ class Progress:
         self.rtol, self.atol, self.retries = stop.tolerance(precision), stop.atol, solver.retries
         self._extrapolates, self._rounding = solver.extrapolates, min(torch.finfo(precision).eps, 1e-7)
         self.scale = np.maximum(norm, size) + TINY
-        self._peak = norm
+        self._peak = self._on_the_way = norm
         # A fixed point at zero never meets a relative test. It counts as reached once the state and the
         # residual have both shrunk by far more than the tolerance, so a merely small one is still solved.
         self.floor = self.scale * min(self.rtol, max(self.rtol**2, torch.finfo(precision).eps))
@@ -88,9 +88,11 @@ class Progress:
         """Refuse points that meet the relative test only by being huge, as `f(z) = z + 1` does far out.
 
         The residual, with its rounding error, must also be small beside the start, or beside the largest
-        residual on the way (overshoots aside).
+        residual on the way. One that lasted a single step may be an overshoot, and counts for a tenth.
         """
-        self._peak = np.where(self.relative <= 1, np.maximum(self._peak, self.norm), self._peak)
+        before, self._on_the_way = self._on_the_way, np.where(self.relative <= 1, self.norm, 0)
+        lasting = np.minimum(self._on_the_way, np.maximum(before, self._on_the_way / 10))
+        self._peak = np.maximum(self._peak, lasting)
         if np.count_nonzero(self.converged):
             limit = self.atol + 10 * self.rtol * self.scale + max(100 * self.rtol, 0.01) * self._peak
             runaway = self.converged & (self.norm + self._rounding * self.size > limit)

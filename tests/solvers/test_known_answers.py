@@ -113,9 +113,9 @@ def test_anderson_solves_what_plain_iteration_solves(f, low, high, compact):
 
 
 def test_anderson_returns_from_so_far_out_that_the_residual_rounds_to_zero():
-    drift, start = 0.03 + 0.2 * torch.rand(256), -4 * torch.rand(256)
+    drift, start = 0.03 + 0.2 * torch.rand(8192), -4 * torch.rand(8192)
     f = lambda z: (z + drift + 0.3 * (1 - z.cos())).clamp(max=5)  # noqa: E731
-    assert_near(fixed_point(f, start, stop=Stop(max_steps=200)).value, torch.full((256,), 5.0), 1e-4)
+    assert_near(fixed_point(f, start, stop=Stop(max_steps=200)).value, torch.full((8192,), 5.0), 1e-4)
 
 
 @each_solver

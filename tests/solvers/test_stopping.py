@@ -296,4 +296,4 @@ def test_plain_iteration_waits_for_the_device_only_at_checks(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "cpu", lambda self: waits.append(None) or cpu(self))
     stop = Stop(max_steps=40, strict=False, check_every=10)
     fixed_point(lambda z: z + 1, torch.zeros(3), solver=FixedPoint(), stop=stop)
-    assert len(waits) == 5
+    assert len(waits) == 6  # Steps 1, 2, 12, 22, 32 and 40.
