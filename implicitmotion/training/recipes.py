@@ -106,12 +106,13 @@ _FAST = replace(
 _HUMANOID = replace(
     _FAST,
     horizon_power=0.3,
-    speed_power=0.7,
+    speed_power=0.4,
     reverse=0.2,
+    blend=0.15,
     dropout=0.1,
     other_bodies=0.6,
-    in_place=0.1,
-    gestures=0.1,
+    in_place=0.07,
+    gestures=0.07,
     noise=0.25,
 )
 # EqMotion's layer is costly, so these runs are short, and nothing but the residual loss makes it contract.
