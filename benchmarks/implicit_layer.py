@@ -25,12 +25,16 @@ from implicitmotion.backward import IFT
 from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Solver, Stop
 
 SOLVERS = {"plain": FixedPoint(), "Anderson": Anderson(), "Broyden": Broyden()}
-OURS: dict[str, tuple[Solver, Stop]] = {name: (solver, Stop()) for name, solver in SOLVERS.items()}
-OURS["plain, sparse"] = FixedPoint(), Stop(check_every=6)
-OURS["Anderson, sparse"] = Anderson(period=6), Stop(check_every=6)
+_SPARSE = Stop(check_every=6)
+OURS: dict[tuple[str, str], tuple[Solver, Stop]] = {
+    **{("float32", name): (solver, Stop()) for name, solver in SOLVERS.items()},
+    ("float32", "plain, sparse"): (FixedPoint(), _SPARSE),
+    ("float32", "Anderson, sparse"): (Anderson(period=6), _SPARSE),
+    ("float32", "Anderson, delayed"): (Anderson(period=6, delay=12), _SPARSE),
+}
 OURS |= {
-    f"{name}, rough": (solver, replace(stop, rough=True))
-    for name, (solver, stop) in OURS.items()
+    ("rough", f"{name}, rough"): (solver, replace(stop, rough=True))
+    for (_, name), (solver, stop) in OURS.items()
     if name != "Broyden"
 }
 THEIRS = {
@@ -89,7 +93,7 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def compare(entries: Entries, seconds: float) -> list[Any]:
-    """Race the entries whose trial was near their side's best. Gives ours, then each rival with its ratio."""
+    """Race the entries whose trial was near their side's best. Gives the winners and three ratios."""
     best = {side: min(t for (s, _), (t, _) in entries.items() if s == side) for side, _ in entries}
     finalists = {key: entry for key, entry in entries.items() if entry[0] < 1.4 * best[key[0]] + 0.005}
     times = {key: t for key, (t, _) in finalists.items()}
@@ -100,17 +104,19 @@ def compare(entries: Entries, seconds: float) -> list[Any]:
             ((t, name) for (side, name), t in times.items() if side in sides), default=(math.nan, "none")
         )
 
-    our_time, our_name = fastest("ours")
-    row = [our_name, 1000 * our_time]
-    for their_time, name in (fastest("default"), fastest("default", "tuned")):
-        row += [name, their_time / our_time]
-    return row
+    (our_time, our_name), (their_time, their_name) = fastest("float32", "rough"), fastest("default")
+    ratios = (
+        their_time / our_time,
+        their_time / fastest("float32")[0],
+        fastest("default", "tuned")[0] / our_time,
+    )
+    return [our_name, 1000 * our_time, their_name, *ratios]
 
 
 @torch.no_grad()
 def solve_row(case: Case, seconds: float) -> list[Any]:
     runs = {key: theirs(case, solver, case.rtol) for key, solver in THEIRS.items()}
-    runs |= {("ours", name): ours(case, *entry, case.rtol) for name, entry in OURS.items()}
+    runs |= {key: ours(case, *entry, case.rtol) for key, entry in OURS.items()}
     entries = {}
     for key, run in runs.items():
         elapsed, state = timed(run)
@@ -122,7 +128,8 @@ def solve_row(case: Case, seconds: float) -> list[Any]:
         if worst_residual(case, state) <= 1.05 * case.rtol:
             entries[key] = elapsed, run
     result = compare(entries, seconds)
-    return [case.name, *case.shape, share_in_cell(case, runs["ours", result[0]]), *result]
+    winner = next(runs[key] for key in OURS if key[1] == result[0])
+    return [case.name, *case.shape, share_in_cell(case, winner), *result]
 
 
 def share_in_cell(case: Case, run: Callable[[], Any]) -> str:
@@ -149,7 +156,7 @@ def training_row(case: Case, seconds: float) -> list[Any]:
     precise = case.in_float64()
     exact = step(ours(precise, Anderson(), Stop(), 1e-9), precise.cell)
     builders = {key: partial(theirs, case, solver) for key, solver in THEIRS.items()}
-    builders |= {("ours", name): partial(ours, case, *entry) for name, entry in OURS.items()}
+    builders |= {key: partial(ours, case, *entry) for key, entry in OURS.items()}
     entries = {}
     for key, build in builders.items():
         low, high = 0, len(TOLERANCES)
@@ -183,10 +190,12 @@ def memory_rows(case: Case) -> Iterable[list[Any]]:
 
 
 def report(title: str, rows: list[list[Any]], extra: tuple[str, ...] = ()) -> None:
-    means = [statistics.geometric_mean(row[i] for row in rows if not math.isnan(row[i])) for i in (-3, -1)]
+    means = [
+        statistics.geometric_mean(row[i] for row in rows if not math.isnan(row[i])) for i in (-3, -2, -1)
+    ]
     header = ["cell", "batch", "state", *extra, "our fastest", "ms"]
-    footer = ["geometric mean", *[""] * len(header), means[0], "", means[1]]
-    header += ["torchdeq's fastest default", "speed-up", "with its ridge tuned", "speed-up"]
+    footer = ["geometric mean", *[""] * len(header), *means]
+    header += ["torchdeq's fastest default", "speed-up", "without rough", "with its ridge tuned"]
     table(title, header, [*rows, footer])
 
 
