@@ -80,20 +80,22 @@ class _AndersonRun(Run):
         plain = self._plain_step(first)
         self.secants = Secants(first, plain, settings.memory, settings.ridge)
         self.safeguard = Safeguard(first.norm, plain, settings.period)
-        self.norm = first.norm
+        self.norm, self.took_image = first.norm, False
         self.unruly = np.zeros(first.batch, dtype=bool)  # They have had a sharp rise, or NaN.
 
     def propose(self, evaluation: Evaluation) -> Tensor | None:
         self.count += 1
         proposal = plain = self._plain_step(evaluation)
         if self.count:
-            self.secants.remember(evaluation.residual, plain)
+            known = evaluation.measured or not self.took_image
+            self.secants.remember(evaluation.residual if known else None, plain)
             periodic = self.count % self.settings.period == 0
             if evaluation.measured or self._in_trouble():
                 proposal = self._watched_step(evaluation, plain, periodic)
             elif periodic:
                 proposal = self.secants.mix()
-        return None if proposal is evaluation.fz else proposal
+        self.took_image = self.settings.damping == 1 and proposal is plain
+        return None if self.took_image else proposal
 
     def _in_trouble(self) -> bool:
         """Whether any sample needs watching between the loop's checks."""

@@ -37,13 +37,13 @@ class Evaluation:
     @property
     def fz(self) -> Tensor:
         """Its image `f(z)`."""
-        self._images = [join(self._matrices()[0])]
+        self._images = [join(self._image_matrices())]
         return self._images[0]
 
     @property
     def residual(self) -> Tensor:
         """`f(z) - z`."""
-        self._residuals = [join(self._matrices()[1])]
+        self._residuals = [join(self._residual_matrices())]
         return self._residuals[0]
 
     @property
@@ -63,7 +63,7 @@ class Evaluation:
 
     def column(self, values: np.ndarray) -> Tensor:
         """A (B,) array as a (B, 1) tensor on the state's device. Floats take the matrices' dtype."""
-        like = self._matrices()[1][0]
+        like = self._residual_matrices()[0]
         dtype = torch.bool if values.dtype == bool else like.dtype
         return torch.as_tensor(values[:, None], dtype=dtype, device=like.device)
 
@@ -75,7 +75,7 @@ class Evaluation:
         """`norm` and `size`, taken to the host in one transfer: the step's only synchronisation."""
         if self._norms is not None:
             return self._norms
-        images, residuals = self._matrices()
+        images, residuals = self._image_matrices(), self._residual_matrices()
         norms = to_host(torch.stack([torch.linalg.vector_norm(m, dim=1) for m in residuals + images]))
         if len(norms) > 2:
             norms = np.hypot.reduceat(norms, [0, len(residuals)])
@@ -87,13 +87,18 @@ class Evaluation:
             norm[suspect], size[suspect] = _rescaled_norms(residuals, images, rows)
         return self._norms
 
-    def _matrices(self) -> tuple[Leaves, Leaves]:
-        """The image and the residual, as one matrix for each tensor of the state until they are joined."""
-        if self._images is None or self._residuals is None:
+    def _image_matrices(self) -> Leaves:
+        """One for each tensor of the state, until they are joined."""
+        if self._images is None:
             self._images = [as_matrix(leaf, self.batch) for leaf in self.image]
-            pairs = zip(self.point, self._images, strict=True)
-            self._residuals = [fz - as_matrix(z, self.batch) for z, fz in pairs]
-        return self._images, self._residuals
+        return self._images
+
+    def _residual_matrices(self) -> Leaves:
+        if self._residuals is None:
+            images = self._image_matrices()
+            points = [self.z] if len(images) == 1 else [as_matrix(leaf, self.batch) for leaf in self.point]
+            self._residuals = [fz - z for z, fz in zip(points, images, strict=True)]
+        return self._residuals
 
 
 def _rescaled_norms(residuals: Leaves, images: Leaves, rows: Tensor) -> np.ndarray:

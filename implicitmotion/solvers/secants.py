@@ -26,16 +26,18 @@ class Secants(PerSample):
         # Row 0 holds the latest residual and the others its changes, all in units of the first one.
         self.residuals = plain.new_empty(batch, memory + 1, width)
         self.unit, self.plain = first.inverse_norm(), plain
+        self.minus_unit = -self.unit
         torch.mul(first.residual, self.unit, out=self.residuals.select(1, 0))
         self.step_changes = plain.new_empty(batch, memory, width)
         self.gram, self.overlaps = np.zeros((batch, memory, memory)), np.zeros((batch, memory, 1))
 
-    def remember(self, residual: Tensor, plain: Tensor) -> None:
-        """Take in a step, in place of the oldest."""
+    def remember(self, residual: Tensor | None, plain: Tensor) -> None:
+        """Take in a step, in place of the oldest. At the last image, pass no residual: it is the step."""
         slot, latest = self.count % self.memory, self.residuals.select(1, 0)
-        torch.addcmul(latest, residual, self.unit, value=-1, out=self.residuals.select(1, slot + 1))
-        torch.mul(residual, self.unit, out=latest)
-        torch.sub(self.plain, plain, out=self.step_changes.select(1, slot))
+        step_change = torch.sub(self.plain, plain, out=self.step_changes.select(1, slot))
+        vector, unit = (step_change, self.minus_unit) if residual is None else (residual, self.unit)
+        torch.addcmul(latest, vector, unit, value=-1, out=self.residuals.select(1, slot + 1))
+        torch.mul(vector, unit, out=latest)
         self.plain, self.count = plain, self.count + 1
 
     def mix(self, only: np.ndarray | None = None) -> Tensor:

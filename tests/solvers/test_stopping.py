@@ -271,6 +271,21 @@ def test_sparse_checks_waste_no_step_at_a_steady_rate(rate):
     assert steps(Stop(check_every=6)).equal(steps(Stop()))
 
 
+@pytest.mark.parametrize("damping", [1.0, 0.7])
+@torch.no_grad()
+def test_sparse_checks_do_not_change_the_points_that_anderson_proposes(damping):
+    cell, start, x = problem()
+
+    def f(state):
+        image = cell(torch.cat(state, dim=1), x)
+        return image[:, :3], image[:, 3:]
+
+    solver, halves = Anderson(period=4, damping=damping), (start[:, :3], start[:, 3:])
+    stops = (Stop(0.0, max_steps=11, strict=False, check_every=every) for every in (1, 4))
+    always, sparse = (torch.cat(fixed_point(f, halves, solver=solver, stop=stop).value, 1) for stop in stops)
+    assert_near(sparse, always, 1e-10)
+
+
 @pytest.mark.parametrize("slope", [-3.0, 0.999])
 def test_anderson_solves_hard_maps_between_sparse_checks(slope):
     x, stop = torch.rand(3, 4, dtype=torch.float64), Stop(1e-8, check_every=6)
