@@ -21,6 +21,7 @@ from implicitmotion import Stream, load
 from implicitmotion.codecs import BodyFrame
 from implicitmotion.data import Motion, Windows, load_dataset
 from implicitmotion.data.synthetic import synthetic_clips
+from implicitmotion.equivariant.mlp import dense
 from implicitmotion.models import EqMotion, MotionDEQ
 from implicitmotion.training import default_recipe
 from implicitmotion.training.acceleration import compiled
@@ -143,17 +144,14 @@ def compare_arithmetic(model, windows, quick):
     for dtype, compiling in ((torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, not quick)):
         square, given = torch.randn(size, size).to(dtype), condition._replace(graph=condition.graph.to(dtype))
         with compiled([cell] if compiling else []), torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-            times = race(
-                {"cell": partial(cell, state, given), "product": partial(torch.mm, square, square)},
-                0 if quick else 1,
-            )
-        achieved, plain = (
-            counter.get_total_flops() / times["cell"] / 1e9,
-            2 * size**3 / times["product"] / 1e9,
-        )
+            products = {"mm": partial(torch.mm, square, square), "oneDNN": partial(dense, square, square)}
+            times = race({"cell": partial(cell, state, given), **products}, 0 if quick else 1)
+        achieved = counter.get_total_flops() / times["cell"] / 1e9
+        plain, onednn = (2 * size**3 / times[product] / 1e9 for product in products)
         name = str(dtype).removeprefix("torch.") + (", compiled" if compiling else "")
-        rows.append([name, 1000 * times["cell"], achieved, plain, achieved / plain])
-    table("The cell at batch 64", ["", "ms", "GFLOP/s", f"A {size} x {size} product's", "Share"], rows)
+        rows.append([name, 1000 * times["cell"], achieved, plain, onednn, achieved / max(plain, onednn)])
+    header = ["", "ms", "GFLOP/s", "`torch.mm`'s", "oneDNN's", "Share of the faster"]
+    table(f"The cell at batch 64, and a {size} x {size} product", header, rows)
 
 
 def _report(title, times):
