@@ -8,6 +8,7 @@ The folder holds the corpus's test subjects in `cmu_corpus/test` and BVH files i
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -16,7 +17,7 @@ from torch import Tensor
 from benchmarks.measure import table
 from implicitmotion.data import Clip, Windows, load_clips
 from implicitmotion.data.rigs import HUMANOID, bone_length_error, foot_sliding
-from implicitmotion.data.rigs.humanoid import ANKLES
+from implicitmotion.data.rigs.humanoid import ANKLES, HIPS, KNEES
 from implicitmotion.models import BASELINES, Forecaster, Retarget, load
 
 # The other BVH samples are CMU takes, which the corpus may overlap, or are shorter than a window.
@@ -44,6 +45,7 @@ def measure(model: Forecaster, clips: Sequence[Clip], stride: int, noise: float 
         results["bones"].append(bone_length_error(posed, history[:, -1], skeleton))
 
         history, truth = history[:, :, matched], truth[:, :, matched]
+        results["thigh"].append((truth[:, :, HIPS] - truth[:, :, KNEES]).norm(dim=-1).mean(-1))
         forecasts = {name: baseline(history, retarget.future) for name, baseline in BASELINES.items()}
         forecasts |= {"humanoid": posed[:, :, matched], "truth": truth}
         if raw.shape == truth.shape:
@@ -58,6 +60,13 @@ def measure(model: Forecaster, clips: Sequence[Clip], stride: int, noise: float 
 def ratio(results: dict[str, Tensor], name: str = "humanoid") -> float:
     """The mean error over the second, as a share of the better baseline's."""
     return float(results[name].mean() / min(results[baseline].mean() for baseline in BASELINES))
+
+
+def _in_place(clip: Clip) -> Clip:
+    """The clip without its root's horizontal travel. The corpus is Y up."""
+    positions = clip.motion.positions
+    positions = positions - positions[:, :1] * positions.new_tensor([1, 0, 1])
+    return replace(clip, motion=replace(clip.motion, positions=positions))
 
 
 def report_corpus(model: Forecaster, clips: Sequence[Clip], stride: int) -> None:
@@ -85,6 +94,8 @@ def report_corpus(model: Forecaster, clips: Sequence[Clip], stride: int) -> None
             for name in (*bones, "truth")
         ],
     )
+    pinned = [_in_place(clip) for clip in clips]
+    print(f"\nRatio with the pelvis held over one spot: {ratio(measure(model, pinned, 8 * stride)):.3f}.")
     noisy = {noise: measure(model, clips, 8 * stride, noise) for noise in (0, 2, 5, 10)}
     table(
         "Test subjects, with Gaussian noise on every coordinate of the history",
@@ -94,15 +105,19 @@ def report_corpus(model: Forecaster, clips: Sequence[Clip], stride: int) -> None
 
 
 def report_files(title: str, model: Forecaster, paths: Sequence[Path], stride: int) -> None:
-    rows, ratios = [], []
+    rows, ratios, pooled = [], [], defaultdict(list)
     for path in paths:
         (clip,) = load_clips(path)
         results = measure(model, [clip], stride)
         ratios.append(ratio(results))
+        for name in ("humanoid", *BASELINES):  # The files' units differ.
+            pooled[name].append(results[name].mean(1) / results["thigh"].mean())
         rows.append(
             [path.name, len(clip.motion.skeleton), round(clip.motion.fps), len(results["truth"]), ratios[-1]]
         )
     rows.append(["mean of the files", "", "", "", sum(ratios) / len(ratios)])
+    together = {name: torch.cat(errors) for name, errors in pooled.items()}
+    rows.append(["all their windows", "", "", len(together["humanoid"]), ratio(together)])
     table(title, ["File", "Joints", "Hz", "Windows", "Ratio"], rows)
 
 
