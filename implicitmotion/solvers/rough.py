@@ -23,8 +23,9 @@ _WORTH_A_ROUND = 8  # A residual closer than this factor to its tolerance is lef
 
 def can_be_rough(stop: Stop, layout: Layout) -> bool:
     """Whether `stop.rough` is set and can be used: on a float32 problem with the budget for two solves."""
-    usable = stop.rough and layout.precision == torch.float32 and stop.max_steps >= 6 and layout.batch > 0
-    return usable and not (inside_transform() or carrying_tangents())
+    if not stop.rough or stop.max_steps < 6 or not layout.batch or inside_transform() or carrying_tangents():
+        return False
+    return {layout.precision, *(leaf.dtype for leaf in layout.start)} == {torch.float32}
 
 
 def solve_roughly_first(problem: Problem, solver: Solver, stop: Stop, compact: bool) -> Solution:

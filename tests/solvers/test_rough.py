@@ -149,3 +149,14 @@ def test_float64_and_traced_solves_stay_in_their_own_precision():
     cell = Linear().double()
     solve(cell, torch.randn(2, 32).double())
     assert set(cell.forwards) == {torch.float64}
+
+
+def test_a_state_that_is_partly_float64_is_never_cast():
+    seen = set()
+
+    def cell(state):
+        seen.add(tuple(leaf.dtype for leaf in state))
+        return tuple(leaf / 2 + 1 for leaf in state)
+
+    fixed_point(cell, (torch.zeros(2), torch.zeros(2).double()), stop=ROUGH)
+    assert seen == {(torch.float32, torch.float64)}
