@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from implicitmotion.solvers.base import Run, Solver
-from implicitmotion.solvers.checks import Checks
 from implicitmotion.solvers.evaluation import Evaluation
 from implicitmotion.solvers.problem import Problem
 from implicitmotion.solvers.progress import Progress
@@ -51,7 +50,6 @@ class Loop:
         self._kept: Leaves = []  # The answers of samples that were dropped, or whose best point is past.
         self._keep(~self.progress.finite, first.image)
         self._some_finished = False
-        self._checks = Checks(stop)
         self._conclude_step()
 
     def full_precision(self) -> AbstractContextManager[Any]:
@@ -81,7 +79,9 @@ class Loop:
         self.latest = evaluate(self.problem, point, len(active))
         self.latest.active = active
         self.count += 1
-        if self._checks.due(self.count) or self.count in self._record:
+        # Counting from step 2 puts each check right after the mixture of an Anderson with that period.
+        due = (self.count - 2) % self.stop.check_every == 0
+        if due or self.count == self.stop.max_steps or self.count in self._record:
             self._judge()
 
     def answer(self) -> Leaves:
@@ -128,8 +128,6 @@ class Loop:
         moving = int(np.count_nonzero(self.latest.active))
         self._some_finished = moving < len(self._rows)
         self.finished = self.count >= self.stop.max_steps or not moving
-        if not self.finished:
-            self._checks.plan(self.count, self.progress)
         if self.count in self._record and not self.finished:
             self.recorded[self.count] = self.answer()
 

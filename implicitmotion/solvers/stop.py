@@ -29,7 +29,7 @@ class Stop:
         strict: Raise `ConvergenceError` if any sample fails. Turn it off to truncate on purpose.
         advance: A converged sample returns the plain step from the point that passed, not that point.
             The step is free and closer for a contraction, but its own residual has not been checked.
-        check_every: Judge the samples only every so many steps, or sooner when the slowest should have passed.
+        check_every: Judge the samples only at steps 1, 2, 2 + `check_every` and so on, and at the last.
             It saves bookkeeping and waits for the device, and costs the evaluations up to the next check.
         rough: Take most of a float32 solve's steps in bfloat16, and its last ones in float32, which verify
             the answer. An adjoint solve gets there by iterative refinement.

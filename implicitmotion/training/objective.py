@@ -52,7 +52,7 @@ class Objective(nn.Module):
     def forward(self, history: Tensor, future: Tensor, share: slice = slice(None)) -> Tensor:
         """The loss on this process's `share` of a batch. Chance is drawn for all of it, as one process would."""
         forecast = self.model(history[share], **self.draw_options(history, share))
-        return self.loss(forecast, future[share], self._window_weights(history[share]))
+        return self.loss(forecast, future[share], history[share])
 
     def draw_options(self, history: Tensor, share: slice) -> dict[str, Any]:
         options: dict[str, Any] = {}
@@ -73,8 +73,8 @@ class Objective(nn.Module):
         speed = history.diff(dim=1).norm(dim=-1).mean((1, 2)) / self.unit
         return ((speed + _AT_REST) / (1 + _AT_REST)) ** -self.recipe.speed_power
 
-    def loss(self, forecast: Forecast, future: Tensor, window_weights: Tensor | None = None) -> Tensor:
-        recipe = self.recipe
+    def loss(self, forecast: Forecast, future: Tensor, history: Tensor) -> Tensor:
+        recipe, window_weights = self.recipe, self._window_weights(history)
         squared = recipe.loss == "squared"
         total, *earlier = (
             forecast_loss(

@@ -135,7 +135,7 @@ class _RoundsObjective(Objective):
         self.frames = _TRAINING_ROUNDS * model.future
 
     def forward(self, history: Tensor, future: Tensor, share: slice = slice(None)) -> Tensor:
-        options, future = self.draw_options(history, share), future[share]
-        _, *corrected = _play(self.model, history[share], future, True, options)
+        options, history, future = self.draw_options(history, share), history[share], future[share]
+        _, *corrected = _play(self.model, history, future, True, options)
         truths = future.split(self.model.future, dim=1)[1:]
-        return torch.stack([self.loss(*pair) for pair in zip(corrected, truths, strict=True)]).mean()
+        return torch.stack([self.loss(*pair, history) for pair in zip(corrected, truths, strict=True)]).mean()

@@ -42,7 +42,7 @@ class RunFolder:
         try:
             saved = dict(json.loads(self._settings.read_bytes()))
             # A field that the recipe has gained since the run began does nothing at its default.
-            return saved | {"recipe": json.loads(json.dumps(asdict(Recipe()))) | saved.get("recipe", {})}
+            return saved | {"recipe": asdict(Recipe()) | saved.get("recipe", {})}
         except (ValueError, TypeError) as error:
             raise ValueError(f"{self._settings} is damaged: {error}") from error
 

@@ -257,18 +257,12 @@ def test_sparse_checks_stop_each_sample_at_its_next_check(solver, compact):
     stop = Stop(check_every=4)
     together = fixed_point(cell, start, x, solver=solver, compact=compact, stop=stop, trace=True)
     assert residual(cell, together.value, x).max() <= 1e-4
+    assert (together.steps % 4 == 2).all()
     assert together.trace.shape == (5, together.steps.max())
-    always = fixed_point(cell, start, x, solver=solver, compact=compact)
-    assert (always.steps <= together.steps).all()
-    assert (together.steps < always.steps + 4).all()
-
-
-@pytest.mark.parametrize("rate", [0.3, 0.5, 0.7, 0.8])
-def test_sparse_checks_waste_no_step_at_a_steady_rate(rate):
-    def steps(stop):
-        return fixed_point(lambda z: rate * z + 1, torch.zeros(2), solver=FixedPoint(), stop=stop).steps
-
-    assert steps(Stop(check_every=6)).equal(steps(Stop()))
+    for row in range(5):
+        alone = fixed_point(cell, start[row, None], x[row, None], solver=solver, stop=stop)
+        assert alone.steps == together.steps[row]
+        assert_near(together.value[row], alone.value[0], 1e-10)
 
 
 @pytest.mark.parametrize("damping", [1.0, 0.7])
