@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 from implicitmotion.backward.groups import Groups
 from implicitmotion.backward.linearisation import Linearisation
 from implicitmotion.solvers import ConvergenceError, Problem, Solution, Solver, Status, Stop
-from implicitmotion.solvers.rough import solve_by_refinement
+from implicitmotion.solvers.refinement import refine
 from implicitmotion.solvers.solution import describe_failure, merge_solutions
 from implicitmotion.solvers.solve import solve
 from implicitmotion.solvers.state import Layout
@@ -62,7 +61,7 @@ class LinearSystem:
         problem.layout.precision = self.layout.precision
         if rough is None or not transposed:
             return solve(problem, self.solver, self.stop)
-        return solve_by_refinement(problem, partial(self._affine, rough.vjp), self.solver, self.stop)
+        return refine(problem, self.solver, self.stop, product=rough.vjp)
 
     def _affine(self, product: Callable[..., list[Tensor]], sources: Sequence[Tensor]) -> Problem:
         def affine(u: tuple[Tensor, ...]) -> list[Tensor]:

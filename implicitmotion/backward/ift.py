@@ -10,7 +10,7 @@ from implicitmotion.backward.adjoint import LinearSolve, LinearSystem
 from implicitmotion.backward.base import Attached, Backward
 from implicitmotion.backward.groups import Groups
 from implicitmotion.solvers import Anderson, Problem, Solver, Stop
-from implicitmotion.solvers.rough import can_be_rough
+from implicitmotion.solvers.refinement import can_refine
 from implicitmotion.solvers.stop import check_count
 from implicitmotion.solvers.transforms import carrying_tangents, inside_transform, nested_tangents
 
@@ -58,7 +58,7 @@ class IFT(Backward):
             )
         transformed = inside_transform() or carrying_tangents()
         adjoint_stop = self.stop or _following(stop, f.layout.precision)
-        jacobians = Groups(f, state, split=not transformed, rough=can_be_rough(adjoint_stop, f.layout))
+        jacobians = Groups(f, state, split=not transformed, rough=can_refine(adjoint_stop, f.layout))
         if not transformed and not any(part.depends_on_more_than_state() for part in jacobians.parts):
             return Attached(state, state, [leaf.detach() for leaf in jacobians.image()])
         system = LinearSystem(jacobians, f.layout, f.batched, self.solver, adjoint_stop)

@@ -10,7 +10,7 @@ from implicitmotion.backward import IFT, JFB, Backward
 from implicitmotion.layers.eager import eager
 from implicitmotion.layers.normalisation import weights_computed_once
 from implicitmotion.solvers import Anderson, ConvergenceError, Problem, Solution, Solver, Status, Stop
-from implicitmotion.solvers.rough import can_be_rough, solve_roughly_first
+from implicitmotion.solvers.refinement import can_refine, refine
 from implicitmotion.solvers.solution import describe_failure
 from implicitmotion.solvers.solve import solve
 from implicitmotion.solvers.stop import check_count
@@ -69,8 +69,8 @@ def fixed_point(
 
     with weights_computed_once(f):
         # Recorded and traced steps are those of one solve.
-        if can_be_rough(stop, problem.layout) and not (record or trace):
-            solution = solve_roughly_first(problem, solver, stop, compact)
+        if can_refine(stop, problem.layout) and not (record or trace):
+            solution = refine(problem, solver, stop, compact)
         else:
             solution = solve(problem, solver, stop, record, compact, trace)
         failed = stop.strict and bool(solution.status.any())

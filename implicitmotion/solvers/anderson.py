@@ -87,8 +87,7 @@ class _AndersonRun(Run):
         self.count += 1
         proposal = plain = self._plain_step(evaluation)
         if self.count:
-            known = evaluation.measured or not self.took_image
-            self.secants.remember(evaluation.residual if known else None, plain)
+            self.secants.remember(evaluation, plain, self.took_image)
             periodic = self.count % self.settings.period == 0
             if evaluation.measured or self._in_trouble():
                 proposal = self._watched_step(evaluation, plain, periodic)

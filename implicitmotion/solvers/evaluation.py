@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from implicitmotion.solvers.rows import Survivors
 from implicitmotion.solvers.state import Leaves, as_matrix, join
 from implicitmotion.solvers.transforms import to_host
 
@@ -60,6 +61,13 @@ class Evaluation:
     def measured(self) -> bool:
         """Whether `norm` and `size` are known, so that reading them costs nothing."""
         return self._norms is not None
+
+    def of(self, survivors: Survivors) -> "Evaluation":
+        """The same for some of the samples."""
+        point, image = ([survivors.take(leaf) for leaf in state] for state in (self.point, self.image))
+        part = Evaluation(point, image, survivors.count)
+        part._norms = self.norm[survivors.order], self.size[survivors.order]
+        return part
 
     def column(self, values: np.ndarray) -> Tensor:
         """A (B,) array as a (B, 1) tensor on the state's device. Floats take the matrices' dtype."""

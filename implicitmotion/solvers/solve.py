@@ -23,10 +23,15 @@ def solve(
     compact: bool = False,
     trace: bool = False,
     first: Evaluation | None = None,
+    spent: np.ndarray | int = 0,
+    compacted: bool = False,
 ) -> Solution:
     """Solve without gradients, and without raising on failure. The states come back as lists of tensors.
 
-    `first` is the start's evaluation, if the caller has it already.
+    Args:
+        first: The evaluation to go on from, if the caller has one.
+        spent: (B,) the evaluations that led to it, to be counted in `steps`.
+        compacted: Whether samples were dropped on the way to it.
     """
     start, batch = problem.layout.start, problem.layout.batch
     if batch == 0:
@@ -41,7 +46,8 @@ def solve(
         if not loop.finished:
             solver.drive(loop)
         value = loop.answer()
-        compacted = problem.rows is not None
+        loop.progress.steps += spent
+        compacted |= problem.rows is not None
         coupled = compacted and _rows_are_coupled(problem, value, loop.progress, stop)
     if compacted:
         problem.select(None)
