@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torchdeq import get_deq
 from torchdeq.solver import get_solver, register_solver
 
-from benchmarks.implicit_problems import Case, cases, dense
+from benchmarks.implicit_problems import Case, cases, dense, unseen_cases
 from benchmarks.measure import peak_memory, race, table
 from implicitmotion import fixed_point
 from implicitmotion.backward import IFT
@@ -201,12 +201,11 @@ def report(title: str, rows: list[list[Any]], extra: tuple[str, ...] = ()) -> No
 
 def main(quick: bool = False) -> None:
     seconds = 0.02 if quick else 0.3
-    rows = [solve_row(case, seconds) for case in cases(quick)]
-    report("Time to the same residual", rows, extra=("our time in the cell",))
-    report(
-        f"An IFT training step at a gradient error of {GRADIENT_ERROR:g}",
-        [training_row(case, seconds) for case in cases(quick)],
-    )
+    for problems, which in ((cases, ""), (unseen_cases, ", on unseen problems")):
+        rows = [solve_row(case, seconds) for case in problems(quick)]
+        report(f"Time to the same residual{which}", rows, extra=("our time in the cell",))
+        rows = [training_row(case, seconds) for case in problems(quick)]
+        report(f"An IFT training step at a gradient error of {GRADIENT_ERROR:g}{which}", rows)
     table(
         "Peak memory of an IFT training step, forward and adjoint budgets spent in full",
         ["solver", "MiB at 10 steps", "MiB at 200 steps", "ratio"],

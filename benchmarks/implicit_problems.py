@@ -129,6 +129,30 @@ def cases(quick: bool = False) -> Iterator[Case]:
         lambda: motion(1),
         lambda: motion(256),
     ]
-    for build in builders[:2] if quick else builders:
-        torch.manual_seed(0)
+    return _built(builders[:2] if quick else builders, seed=0)
+
+
+def unseen_cases(quick: bool = False) -> Iterator[Case]:
+    """The same families at other sizes and another seed. Choose no code or setting on these."""
+    builders: list[Callable[[], Case]] = [
+        lambda: dense(1, 256),
+        lambda: dense(128, 128, mixed=True),
+        lambda: dense(32, 1024),
+        lambda: dense(200, 384, mixed=True),
+        lambda: with_slow_modes(dense(16, 400, mixed=True)),
+        lambda: convolutional(1, 16, 100),
+        lambda: convolutional(8, 64, 12),
+        lambda: convolutional(64, 8, 12, mixed=True),
+        lambda: graph(1, 2000, 96),
+        lambda: graph(128, 30, 24, mixed=True),
+        lambda: with_slow_modes(graph(1, 600, 48)),
+        lambda: motion(4),
+        lambda: motion(128),
+    ]
+    return _built(builders[:1] if quick else builders, seed=1)
+
+
+def _built(builders: list[Callable[[], Case]], seed: int) -> Iterator[Case]:
+    for build in builders:
+        torch.manual_seed(seed)
         yield build()

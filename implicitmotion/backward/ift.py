@@ -58,7 +58,7 @@ class IFT(Backward):
             )
         transformed = inside_transform() or carrying_tangents()
         adjoint_stop = self.stop or _following(stop, f.layout.precision)
-        jacobians = Groups(f, state, split=not transformed, rough=can_refine(adjoint_stop, f.layout))
+        jacobians = Groups(f, state, split=not transformed, rough=can_refine(adjoint_stop, f.layout, state))
         if not transformed and not any(part.depends_on_more_than_state() for part in jacobians.parts):
             return Attached(state, state, [leaf.detach() for leaf in jacobians.image()])
         system = LinearSystem(jacobians, f.layout, f.batched, self.solver, adjoint_stop)

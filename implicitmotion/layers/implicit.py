@@ -69,7 +69,7 @@ def fixed_point(
 
     with weights_computed_once(f):
         # Recorded and traced steps are those of one solve.
-        if can_refine(stop, problem.layout) and not (record or trace):
+        if can_refine(stop, problem.layout, problem.layout.start) and not (record or trace):
             solution = refine(problem, solver, stop, compact)
         else:
             solution = solve(problem, solver, stop, record, compact, trace)

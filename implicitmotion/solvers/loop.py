@@ -153,7 +153,8 @@ class Loop:
 
     def _promoted(self, state: Leaves) -> Leaves:
         """`state` in the dtypes that `f` returns, which may be wider than the start's."""
-        return [leaf.to(dtype) for leaf, (_, dtype) in zip(state, self._first_shapes, strict=True)]
+        pairs = zip(state, self._first_shapes, strict=True)
+        return [leaf if leaf.dtype is dtype else leaf.to(dtype) for leaf, (_, dtype) in pairs]
 
     def _present(self, values: np.ndarray) -> np.ndarray:
         return values if self.problem.rows is None else values[self._rows]

@@ -1,7 +1,5 @@
 """A solve by iterative refinement: bfloat16 corrects the state, and float32 measures it."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,11 +22,11 @@ _WORTH_A_ROUND = 3  # A residual closer than this factor to its tolerance is lef
 _ROUNDING = torch.finfo(torch.float32).eps
 
 
-def can_refine(stop: Stop, layout: Layout) -> bool:
-    """Whether `stop.rough` is set and can be used: on a float32 problem with the budget for a round."""
+def can_refine(stop: Stop, layout: Layout, state: Leaves) -> bool:
+    """Whether `stop.rough` is set and can be used: on a float32 state with the budget for a round."""
     if not (stop.rough and _rounds(stop) and layout.batch) or inside_transform() or carrying_tangents():
         return False
-    return {layout.precision, *(leaf.dtype for leaf in layout.start)} == {torch.float32}
+    return {layout.precision, *(leaf.dtype for leaf in state)} == {torch.float32}
 
 
 def refine(
@@ -41,7 +39,9 @@ def refine(
     """
     # What f caches, such as normalised weights and dropout masks, must come from full precision.
     latest = first_evaluation(problem)
-    going = _is_far(latest, stop) & (problem.layout.precision == torch.float32)
+    going = _is_far(latest, stop)
+    if not np.count_nonzero(going) or not can_refine(stop, problem.layout, latest.image):
+        return solve(problem, solver, stop, compact=compact, first=latest)
     rough, correct = problem.cast(ROUGH), corrected_linearly if product else corrected
     # Where plain steps are slow, an accelerated solver does better even in float32.
     least_gain = 4 if solver.extrapolates else 1.1
@@ -49,8 +49,6 @@ def refine(
     whole: Leaves = []  # Every sample's point and image, once some have been dropped.
     with torch.no_grad():
         for _ in range(_rounds(stop)):
-            if not np.count_nonzero(going):
-                break
             if compact and np.count_nonzero(going) < len(going):
                 whole = _gathered(whole, rows, latest, ~going)
                 survivors = Survivors(going)
@@ -61,14 +59,13 @@ def refine(
             before, proposal = latest, correct(product or rough, latest, solver.damping)
             latest = _better_of(before, problem, proposal, going)
             going &= _is_far(latest, stop) & (least_gain * _relative(latest) < _relative(before))
+            if not np.count_nonzero(going):
+                break
     if whole:
         whole, half = _gathered(whole, rows, latest, np.ones_like(going)), len(latest.point)
         latest = Evaluation(whole[:half], whole[half:], len(spent))
         problem.select(None)
-    # A plain solver has only a step or two to go, which a sparse check would overrun.
-    check_every = stop.check_every if solver.extrapolates else 1
-    rest = replace(stop, max_steps=stop.max_steps - int(spent.max()), check_every=check_every)
-    return solve(problem, solver, rest, compact=compact, first=latest, spent=spent, compacted=bool(whole))
+    return solve(problem, solver, stop, compact=compact, first=latest, spent=spent, compacted=bool(whole))
 
 
 def _better_of(before: Evaluation, problem: Problem, proposal: Tensor, going: np.ndarray) -> Evaluation:
@@ -98,6 +95,7 @@ def _rounds(stop: Stop) -> int:
 
 
 def _relative(latest: Evaluation) -> np.ndarray:
+    """This never falls on the way to a fixed point at zero, so rounds leave that case to the loop."""
     return latest.norm / (latest.size + TINY)
 
 

@@ -23,42 +23,40 @@ Map = Callable[[Leaves], Leaves]
 def corrected(f: Map, latest: Evaluation, damping: float) -> Tensor:
     """(B, N) about where plain steps would lead from the latest point z, with `f` evaluated in bfloat16.
 
-    With r the residual, `y = f(y) - f(z) + z + s r` is solved by `y = z + s e` for the error e, to first order.
+    With r the residual and e the error, `y = f(y) + (s - 1) r` is solved by `y = z + s e`, to first order.
+    So the rounding of y reaches e divided by s.
     """
-    scale = latest.column(np.maximum(1, _SWING * latest.size / np.where(latest.norm > 0, latest.norm, np.inf)))
-    base = [leaf.to(ROUGH) for leaf in latest.point]
-    origin = _matrix(base, latest)
-    image = torch.addcmul(origin, latest.residual, scale)
-    with torch.autocast(origin.device.type, ROUGH):
-        source = _leaves(image - _matrix(f(base), latest), latest)
-        state = _iterate(f, source, base, _leaves(image, latest), damping, ROUGH_STEPS - 1)
-    return torch.addcdiv(latest.z, _matrix(state, latest) - origin, scale)
+    swing = _SWING * latest.size / np.where(latest.norm > 0, latest.norm, np.inf)
+    z, scale = latest.z, latest.column(np.where(swing > 1, swing, 1.0))
+    source = _rough(latest.residual * (scale - 1), latest) if np.count_nonzero(swing > 1) else None
+    start = _rough(torch.addcmul(z, latest.residual, scale, value=damping), latest)
+    with torch.autocast(z.device.type, ROUGH):
+        magnified = _iterate(f, start, source, damping)
+    return torch.lerp(z, _matrix(magnified, latest), 1 / scale)
 
 
 def corrected_linearly(product: Map, latest: Evaluation, damping: float) -> Tensor:
-    """The same for an affine map, given the `product` with its matrix: the error solves `e = A e + r`."""
-    source = _leaves(latest.residual, latest)
-    zero = [leaf.new_zeros(()) for leaf in source]
-    return latest.z + _matrix(_iterate(product, source, zero, source, damping, ROUGH_STEPS), latest)
+    """The same for an affine map, given the `product` with its matrix A: the error solves `e = A e + r`."""
+    source = _rough(latest.residual, latest)
+    start = source if damping == 1 else [damping * leaf for leaf in source]
+    return latest.z + _matrix(_iterate(product, start, source, damping), latest)
 
 
-def _iterate(f: Map, source: Leaves, point: Leaves, image: Leaves, damping: float, steps: int) -> Leaves:
-    """Damped steps on `f + source`, from a point whose image is known."""
-    for _ in range(steps):
-        point = _damped(point, image, damping)
-        image = [leaf + term for leaf, term in zip(f(point), source, strict=True)]
-    return _damped(point, image, damping)
-
-
-def _damped(point: Leaves, image: Leaves, damping: float) -> Leaves:
-    if damping == 1:
-        return image
-    return [torch.lerp(z.to(fz.dtype), fz, damping) for z, fz in zip(point, image, strict=True)]
+def _iterate(f: Map, point: Leaves, source: Leaves | None, damping: float) -> Leaves:
+    """Damped steps on `f + source`."""
+    for _ in range(ROUGH_STEPS):
+        image = f(point)
+        if source:
+            image = [leaf + term for leaf, term in zip(image, source, strict=True)]
+        if damping != 1:
+            image = [torch.lerp(z.to(fz.dtype), fz, damping) for z, fz in zip(point, image, strict=True)]
+        point = image
+    return point
 
 
 def _matrix(state: Leaves, like: Evaluation) -> Tensor:
     return join([as_matrix(leaf, like.batch) for leaf in state])
 
 
-def _leaves(matrix: Tensor, like: Evaluation) -> Leaves:
+def _rough(matrix: Tensor, like: Evaluation) -> Leaves:
     return [leaf.to(ROUGH) for leaf in split(matrix, like.point)]

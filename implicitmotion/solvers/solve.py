@@ -1,6 +1,7 @@
 """A whole solve: the first evaluation, the loop, and the evidence for its answer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -23,14 +24,14 @@ def solve(
     compact: bool = False,
     trace: bool = False,
     first: Evaluation | None = None,
-    spent: np.ndarray | int = 0,
+    spent: np.ndarray | None = None,
     compacted: bool = False,
 ) -> Solution:
     """Solve without gradients, and without raising on failure. The states come back as lists of tensors.
 
     Args:
         first: The evaluation to go on from, if the caller has one.
-        spent: (B,) the evaluations that led to it, to be counted in `steps`.
+        spent: (B,) the evaluations that led to it. They count in `steps`, and against the budget.
         compacted: Whether samples were dropped on the way to it.
     """
     start, batch = problem.layout.start, problem.layout.batch
@@ -40,13 +41,15 @@ def solve(
         return Solution(start, counts, counts, residual, (start,) * len(record), no_steps, no_steps)
 
     first = first or first_evaluation(problem)
+    rest = stop if spent is None else replace(stop, max_steps=stop.max_steps - int(spent.max()))
     with torch.no_grad():
-        loop = Loop(problem, first, solver, stop, record, compact)
+        loop = Loop(problem, first, solver, rest, record, compact)
         del first
         if not loop.finished:
             solver.drive(loop)
         value = loop.answer()
-        loop.progress.steps += spent
+        if spent is not None:
+            loop.progress.steps += spent
         compacted |= problem.rows is not None
         coupled = compacted and _rows_are_coupled(problem, value, loop.progress, stop)
     if compacted:

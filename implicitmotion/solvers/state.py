@@ -42,6 +42,8 @@ class Layout:
     def unpack(self, state: Any, like: Leaves) -> Leaves:
         """The tensors of what `f` returned for `like`, with its strides and no less than its precision."""
         if self._single:
+            if isinstance(state, Tensor) and state.dtype is like[0].dtype and state.is_same_size(like[0]):
+                return [state.contiguous()]  # The usual case, which runs at every step.
             leaves = [state]
         elif self._spec is None:
             leaves = list(state) if isinstance(state, tuple | list) else []

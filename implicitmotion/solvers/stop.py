@@ -31,8 +31,8 @@ class Stop:
             The step is free and closer for a contraction, but its own residual has not been checked.
         check_every: Judge the samples only at steps 1, 2, 2 + `check_every` and so on, and at the last.
             It saves bookkeeping and waits for the device, and costs the evaluations up to the next check.
-        rough: Take most of a float32 solve's steps in bfloat16, and its last ones in float32, which verify
-            the answer. An adjoint solve gets there by iterative refinement.
+        rough: Take most of a float32 solve's steps in bfloat16, by iterative refinement. Every tenth step and
+            the last ones are in float32, and verify the answer.
 
     Example:
         >>> Stop().tolerance(torch.float32)

@@ -20,7 +20,7 @@ def test_easy_samples_take_plain_steps_and_hard_ones_are_accelerated(compact):
     torch.testing.assert_close(delayed.value, 1 / (1 - rates), rtol=2e-3, atol=0)
 
 
-@pytest.mark.parametrize(("memory", "period"), [(6, 1), (6, 3), (5, 3), (2, 4), (4, 4)])
+@pytest.mark.parametrize(("memory", "period"), [(6, 1), (6, 3), (5, 3), (2, 4), (4, 4), (1, 1), (1, 3)])
 def test_mixing_follows_the_textbook_least_squares(memory, period):
     matrix, source = torch.randn(30, 30, dtype=torch.float64) / 7, torch.randn(30, dtype=torch.float64)
     seen = []
@@ -43,6 +43,17 @@ def test_mixing_follows_the_textbook_least_squares(memory, period):
             following = following - weights @ images.diff(dim=0)
         points.append(following)
     torch.testing.assert_close(torch.stack(seen), torch.stack(points))
+
+
+@pytest.mark.parametrize("compact", [False, True])
+@pytest.mark.parametrize("check_every", [1, 3])
+def test_samples_of_any_scales_in_one_batch_take_the_same_path(compact, check_every):
+    scales = 2.0 ** torch.tensor([[0.0], [-100.0], [-19.0], [-24.0], [36.0], [100.0]])
+    rates, stop = torch.linspace(-0.9, 0.98, 16), Stop(check_every=check_every)
+    sources = torch.cat([scales.expand(-1, 16), torch.eye(16)[7:8]])  # The last one leaves early.
+    found = fixed_point(lambda z, x: rates * z + x, 0 * sources, sources, stop=stop, compact=compact)
+    assert found.steps[:6].unique().numel() == 1
+    torch.testing.assert_close(found.value[:6] / scales, found.value[:1].expand(6, -1), rtol=1e-4, atol=0)
 
 
 def test_an_expanding_sample_mixes_at_once_and_leaves_its_neighbour_alone():

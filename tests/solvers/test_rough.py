@@ -60,6 +60,67 @@ def test_steps_of_both_precisions_are_counted():
     assert cell.forwards[-1] == torch.float32
 
 
+@pytest.mark.parametrize("damping", [1.0, 0.7])
+def test_a_nonlinear_cell_reaches_a_tight_tolerance_with_few_float32_steps(damping):
+    linear, x = Linear(), 0.3 * torch.randn(4, 32)
+    with torch.no_grad():
+        found = solve(lambda z, x: linear(z, x).tanh(), x, FixedPoint(damping), replace(ROUGH, rtol=1e-6))
+        assert linear.forwards.count(torch.float32) < linear.forwards.count(torch.bfloat16) / 3
+        linear, truth = linear.double(), 0 * x.double()
+        for _ in range(200):
+            truth = linear(truth, x).tanh()
+    assert_near(found.value, truth.float(), 1e-5)
+
+
+@pytest.mark.parametrize("solver", [FixedPoint(), Anderson()])
+@pytest.mark.parametrize("compact", [False, True])
+def test_an_answer_does_not_depend_on_its_batch(solver, compact):
+    rates = torch.tensor([[0.0], [0.3], [0.95], [-0.8], [0.6]]) * torch.linspace(0.5, 1, 8)
+    starts = torch.zeros(5, 8).index_fill(0, torch.tensor([0]), 1.0)  # The first has converged already.
+
+    def run(rows):
+        options = {"solver": solver, "stop": ROUGH, "compact": compact}
+        return fixed_point(lambda z, a: a * z + 1, starts[rows], rates[rows], **options)
+
+    together, alone = run(slice(None)), [run([row]) for row in range(5)]
+    assert together.steps.tolist() == [solution.steps for solution in alone]
+    assert_near(together.value, torch.cat([solution.value for solution in alone]), 1e-6)
+
+
+def test_coupled_rows_come_out_right_after_compaction():
+    rates, sources = torch.tensor([[0.0], [0.3], [0.6], [0.85]]), torch.tensor([[1.0], [2.0], [-3.0], [4.0]])
+    sizes = set()
+
+    def cell(z, a, x):
+        sizes.add(len(z))
+        return a * z + 0.02 * z.mean(0) + x
+
+    found = fixed_point(cell, 0 * rates, rates, sources, solver=FixedPoint(), stop=ROUGH, compact=True)
+    assert min(sizes) < 4
+    assert_near(found.value, torch.linalg.solve((1 - rates[:, 0]).diag() - 0.02 / 4, sources), 1e-3)
+
+
+@pytest.mark.parametrize("solver", [Anderson(), Broyden()])
+def test_a_round_that_diverges_is_taken_back(solver):
+    rates = torch.tensor([[-50.0], [0.5], [9.0]])
+    found, precise = (
+        fixed_point(lambda z: rates * z + 1, 0 * rates, solver=solver, stop=stop)
+        for stop in (ROUGH, replace(ROUGH, rough=False))
+    )
+    assert found.value[::2].equal(precise.value[::2])
+    assert_near(found.value, 1 / (1 - rates), 1e-4)
+
+
+def test_an_unbatched_state_of_several_parts_is_solved():
+    def cell(z):
+        return {"field": 0.7 * z["field"] + z["mean"], "mean": 0.05 * z["field"].mean() + 1}
+
+    start = {"field": torch.zeros(3, 2), "mean": torch.zeros(())}
+    value = fixed_point(cell, start, solver=FixedPoint(), stop=ROUGH, batched=False, compact=True).value
+    assert_near(value["field"], torch.full((3, 2), 4.0), 1e-4)
+    assert value["mean"].item() == pytest.approx(1.2, rel=1e-4)
+
+
 def test_the_adjoint_needs_few_float32_products():
     cell = Linear()
     solution = solve(cell, torch.randn(1, 32))
@@ -68,7 +129,7 @@ def test_the_adjoint_needs_few_float32_products():
     assert cell.backwards.count(torch.float32) < cell.backwards.count(torch.bfloat16) / 2
 
 
-@pytest.mark.parametrize("budget", [2, 6, 7, 20])
+@pytest.mark.parametrize("budget", [2, 6, 7, 13, 14, 20, 27])
 def test_both_solves_keep_to_the_budget(budget):
     cell, stop = Linear(), replace(ROUGH, max_steps=budget, strict=False)
     solution = solve(cell, torch.randn(3, 32), stop=stop)
@@ -151,12 +212,13 @@ def test_float64_and_traced_solves_stay_in_their_own_precision():
     assert set(cell.forwards) == {torch.float64}
 
 
-def test_a_state_that_is_partly_float64_is_never_cast():
+@pytest.mark.parametrize("start", [torch.float32, torch.float64])
+def test_a_state_that_is_partly_float64_is_never_cast(start):
     seen = set()
 
     def cell(state):
         seen.add(tuple(leaf.dtype for leaf in state))
-        return tuple(leaf / 2 + 1 for leaf in state)
+        return state[0] / 2 + 1, state[1].double() / 2 + 1
 
-    fixed_point(cell, (torch.zeros(2), torch.zeros(2).double()), stop=ROUGH)
-    assert seen == {(torch.float32, torch.float64)}
+    fixed_point(cell, (torch.zeros(2), torch.zeros(2, dtype=start)), stop=ROUGH)
+    assert seen == {(torch.float32, start), (torch.float32, torch.float64)}
