@@ -43,8 +43,8 @@ def refine(
     if not np.count_nonzero(going) or not can_refine(stop, problem.layout, latest.image):
         return solve(problem, solver, stop, compact=compact, first=latest)
     rough, correct = problem.cast(ROUGH), corrected_linearly if product else corrected
-    # Where plain steps are slow, an accelerated solver does better even in float32.
-    least_gain = 4 if solver.extrapolates else 1.1
+    # A round must cut the residual by this factor. If plain steps are slow, acceleration does better.
+    least_gain = 4 if solver.extrapolates else 1.5
     rows, spent = np.arange(latest.batch), np.zeros(latest.batch, dtype=np.int64)
     whole: Leaves = []  # Every sample's point and image, once some have been dropped.
     with torch.no_grad():
