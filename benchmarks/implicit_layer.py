@@ -128,8 +128,10 @@ def solve_row(case: Case, seconds: float) -> list[Any]:
         if worst_residual(case, state) <= 1.05 * case.rtol:
             entries[key] = elapsed, run
     result = compare(entries, seconds)
-    winner = next(runs[key] for key in OURS if key[1] == result[0])
-    return [case.name, *case.shape, share_in_cell(case, winner), *result]
+    winner = next((runs[key] for key in OURS if key[1] == result[0]), None)
+    if entries and not winner:
+        raise RuntimeError(f"Only torchdeq solved {case.name} {case.shape}, a loss that the mean would hide.")
+    return [case.name, *case.shape, share_in_cell(case, winner) if winner else "", *result]
 
 
 def share_in_cell(case: Case, run: Callable[[], Any]) -> str:
@@ -204,7 +206,8 @@ def main(quick: bool = False) -> None:
     for problems, which in ((cases, ""), (unseen_cases, ", on unseen problems")):
         rows = [solve_row(case, seconds) for case in problems(quick)]
         report(f"Time to the same residual{which}", rows, extra=("our time in the cell",))
-        rows = [training_row(case, seconds) for case in problems(quick)]
+        solved = (case for case, row in zip(problems(quick), rows, strict=True) if not math.isnan(row[-1]))
+        rows = [training_row(case, seconds) for case in solved]
         report(f"An IFT training step at a gradient error of {GRADIENT_ERROR:g}{which}", rows)
     table(
         "Peak memory of an IFT training step, forward and adjoint budgets spent in full",
