@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torchdeq import get_deq
 from torchdeq.solver import get_solver, register_solver
 
-from benchmarks.implicit_problems import Case, cases, dense, unseen_cases
+from benchmarks.implicit_problems import Case, cases, dense, further_cases
 from benchmarks.measure import peak_memory, race, table
 from implicitmotion import fixed_point
 from implicitmotion.backward import IFT
@@ -26,7 +26,7 @@ from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Solver,
 
 SOLVERS = {"plain": FixedPoint(), "Anderson": Anderson(), "Broyden": Broyden()}
 _SPARSE = Stop(check_every=6)
-OURS: dict[tuple[str, str], tuple[Solver, Stop]] = {
+OURS: dict[tuple[str, str], tuple[Any, ...]] = {  # (side, name): the settings for `ours`
     **{("float32", name): (solver, Stop()) for name, solver in SOLVERS.items()},
     ("float32", "plain, sparse"): (FixedPoint(), _SPARSE),
     ("float32", "Anderson, sparse"): (Anderson(period=6), _SPARSE),
@@ -37,6 +37,7 @@ OURS |= {
     for (_, name), (solver, stop) in OURS.items()
     if name != "Broyden"
 }
+OURS["float32", "plain, not compacted"] = FixedPoint(), Stop(), False
 THEIRS = {
     ("default", "plain"): "fixed_point_iter",
     ("default", "Anderson"): "anderson",
@@ -54,10 +55,10 @@ TOLERANCES = [GRADIENT_ERROR * 2 ** (-rung / 2) for rung in range(-4, 21)]
 Entries = dict[tuple[str, str], tuple[float, Callable[[], Any]]]  # (side, solver): (trial seconds, run)
 
 
-def ours(case: Case, solver: Solver, stop: Stop, rtol: float) -> Callable[[], Any]:
+def ours(case: Case, solver: Solver, stop: Stop, compact: bool = True, *, rtol: float) -> Callable[[], Any]:
     # In training the last step is taken unverified, as torchdeq always takes it.
     stop = replace(stop, rtol=rtol, max_steps=BUDGET, strict=False, advance=torch.is_grad_enabled())
-    options = {"solver": solver, "backward": IFT(solver, stop), "stop": stop, "compact": True}
+    options = {"solver": solver, "backward": IFT(solver, stop), "stop": stop, "compact": compact}
     return lambda: fixed_point(case.cell, case.start, case.inputs, **options).value
 
 
@@ -116,7 +117,7 @@ def compare(entries: Entries, seconds: float) -> list[Any]:
 @torch.no_grad()
 def solve_row(case: Case, seconds: float) -> list[Any]:
     runs = {key: theirs(case, solver, case.rtol) for key, solver in THEIRS.items()}
-    runs |= {key: ours(case, *entry, case.rtol) for key, entry in OURS.items()}
+    runs |= {key: ours(case, *entry, rtol=case.rtol) for key, entry in OURS.items()}
     entries = {}
     for key, run in runs.items():
         elapsed, state = timed(run)
@@ -156,7 +157,7 @@ def training_row(case: Case, seconds: float) -> list[Any]:
         )
 
     precise = case.in_float64()
-    exact = step(ours(precise, Anderson(), Stop(), 1e-9), precise.cell)
+    exact = step(ours(precise, Anderson(), Stop(), rtol=1e-9), precise.cell)
     builders = {key: partial(theirs, case, solver) for key, solver in THEIRS.items()}
     builders |= {key: partial(ours, case, *entry) for key, entry in OURS.items()}
     entries = {}
@@ -164,7 +165,7 @@ def training_row(case: Case, seconds: float) -> list[Any]:
         low, high = 0, len(TOLERANCES)
         while low < high:
             middle = (low + high) // 2 if key in entries or low else 4
-            run = partial(step, build(TOLERANCES[middle]))
+            run = partial(step, build(rtol=TOLERANCES[middle]))
             elapsed, gradient = timed(run)
             if gradient is not None and (gradient - exact).norm() <= GRADIENT_ERROR * exact.norm():
                 entries[key], high = (elapsed, run), middle
@@ -203,7 +204,7 @@ def report(title: str, rows: list[list[Any]], extra: tuple[str, ...] = ()) -> No
 
 def main(quick: bool = False) -> None:
     seconds = 0.02 if quick else 0.3
-    for problems, which in ((cases, ""), (unseen_cases, ", on unseen problems")):
+    for problems, which in ((cases, ""), (further_cases, ", on further problems")):
         rows = [solve_row(case, seconds) for case in problems(quick)]
         report(f"Time to the same residual{which}", rows, extra=("our time in the cell",))
         solved = (case for case, row in zip(problems(quick), rows, strict=True) if not math.isnan(row[-1]))

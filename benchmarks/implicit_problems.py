@@ -132,8 +132,8 @@ def cases(quick: bool = False) -> Iterator[Case]:
     return _built(builders[:2] if quick else builders, seed=0)
 
 
-def unseen_cases(quick: bool = False) -> Iterator[Case]:
-    """The same families at other sizes and another seed. Choose no code or setting on these."""
+def further_cases(quick: bool = False) -> Iterator[Case]:
+    """The same families at other sizes and another seed, to show how far the results carry over."""
     builders: list[Callable[[], Case]] = [
         lambda: dense(1, 256),
         lambda: dense(128, 128, mixed=True),

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from implicitmotion.solvers.rows import Survivors
+from implicitmotion.solvers.rows import SMALL, Survivors
 from implicitmotion.solvers.state import Leaves, as_matrix, join
 from implicitmotion.solvers.transforms import to_host
 
@@ -20,10 +20,12 @@ class Evaluation:
     Attributes:
         active: (B,) a NumPy mask of the samples that have not finished.
         point, image: `z` and `f(z)` as the tensors that `f` got and returned.
+        point_matrices, image_matrices: The same as matrices if they are at hand, for the loop to hand on.
     """
 
     active: np.ndarray
-    _images: Leaves | None = None
+    point_matrices: Leaves | None = None
+    image_matrices: Leaves | None = None
     _residuals: Leaves | None = None
     _norms: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -33,18 +35,18 @@ class Evaluation:
     @property
     def z(self) -> Tensor:
         """The point."""
-        return join([as_matrix(leaf, self.batch) for leaf in self.point])
+        return join(self.point_matrices or self._matrices(self.point))
 
     @property
     def fz(self) -> Tensor:
         """Its image `f(z)`."""
-        self._images = [join(self._image_matrices())]
-        return self._images[0]
+        self.image_matrices = [join(self._image_parts())]
+        return self.image_matrices[0]
 
     @property
     def residual(self) -> Tensor:
         """`f(z) - z`."""
-        self._residuals = [join(self._residual_matrices())]
+        self._residuals = [join(self._residual_parts())]
         return self._residuals[0]
 
     @property
@@ -71,7 +73,7 @@ class Evaluation:
 
     def column(self, values: np.ndarray) -> Tensor:
         """A (B,) array as a (B, 1) tensor on the state's device. Floats take the matrices' dtype."""
-        like = self._residual_matrices()[0]
+        like = self._residual_parts()[0]
         dtype = torch.bool if values.dtype == bool else like.dtype
         return torch.as_tensor(values[:, None], dtype=dtype, device=like.device)
 
@@ -83,7 +85,7 @@ class Evaluation:
         """`norm` and `size`, taken to the host in one transfer: the step's only synchronisation."""
         if self._norms is not None:
             return self._norms
-        images, residuals = self._image_matrices(), self._residual_matrices()
+        residuals, images = self._residual_parts(), self._image_parts()
         norms = to_host(torch.stack([torch.linalg.vector_norm(m, dim=1) for m in residuals + images]))
         if len(norms) > 2:
             norms = np.hypot.reduceat(norms, [0, len(residuals)])
@@ -95,17 +97,25 @@ class Evaluation:
             norm[suspect], size[suspect] = _rescaled_norms(residuals, images, rows)
         return self._norms
 
-    def _image_matrices(self) -> Leaves:
-        """One for each tensor of the state, until they are joined."""
-        if self._images is None:
-            self._images = [as_matrix(leaf, self.batch) for leaf in self.image]
-        return self._images
+    def _matrices(self, state: Leaves) -> Leaves:
+        """One for each tensor of the state. Small ones are joined, since a copy costs less than more calls."""
+        matrices = [as_matrix(leaf, self.batch) for leaf in state]
+        if len(state) > 1 and sum(map(Tensor.numel, state)) < SMALL:
+            return [join(matrices)]
+        return matrices
 
-    def _residual_matrices(self) -> Leaves:
+    def _image_parts(self) -> Leaves:
+        if self.image_matrices is None:
+            self.image_matrices = self._matrices(self.image)
+        return self.image_matrices
+
+    def _residual_parts(self) -> Leaves:
         if self._residuals is None:
-            images = self._image_matrices()
-            points = [self.z] if len(images) == 1 else [as_matrix(leaf, self.batch) for leaf in self.point]
-            self._residuals = [fz - z for z, fz in zip(points, images, strict=True)]
+            points, images = self.point_matrices or self._matrices(self.point), self._image_parts()
+            if len(points) == len(images) > 1:
+                self._residuals = [fz - z for z, fz in zip(points, images, strict=True)]
+            else:
+                self._residuals = [self.fz - join(points)]
         return self._residuals
 
 

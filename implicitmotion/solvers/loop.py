@@ -75,9 +75,10 @@ class Loop:
                 active, self._some_finished = active[active], False
             else:
                 point = choose_rows(active, point, self._promoted(latest.point))
+        matrices = latest.image_matrices if point is latest.image else None
         del latest
         self.latest = evaluate(self.problem, point, len(active))
-        self.latest.active = active
+        self.latest.active, self.latest.point_matrices = active, matrices
         self.count += 1
         # Counting from step 2 puts each check right after the mixture of an Anderson with that period.
         due = (self.count - 2) % self.stop.check_every == 0

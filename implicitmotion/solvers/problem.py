@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,14 +69,18 @@ class Problem:
 
     def check_per_sample(self) -> None:
         """Refuse inputs whose rows cannot be dropped along with the state's."""
+
+        def check(position: int, leaf: Tensor) -> Tensor:
+            if leaf.shape[:1] != (self.layout.batch,):
+                raise ValueError(
+                    f"compact=True needs every tensor in inputs to have the batch of {self.layout.batch} "
+                    f"as its first axis, but input {position} holds shape {tuple(leaf.shape)}. "
+                    "Let f close over tensors that the samples share."
+                )
+            return leaf
+
         for position, given in enumerate(self._all_inputs):
-            for leaf in [given] if isinstance(given, Tensor) else pytree.tree_leaves(given):
-                if isinstance(leaf, Tensor) and leaf.shape[:1] != (self.layout.batch,):
-                    raise ValueError(
-                        f"compact=True needs every tensor in inputs to have the batch of {self.layout.batch} "
-                        f"as its first axis, but input {position} holds shape {tuple(leaf.shape)}. "
-                        "Let f close over tensors that the samples share."
-                    )
+            _map_tensors(partial(check, position), given)
 
     def keep(self, survivors: Survivors) -> None:
         """Go on with some of the present samples."""
@@ -122,10 +127,15 @@ class Problem:
         return self._present_rows(held)
 
 
-def _map_tensors(action: Callable[[Tensor], Tensor], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(
-        action(x) if isinstance(x, Tensor) else pytree.tree_map_only(Tensor, action, x) for x in inputs
-    )
+def _map_tensors(action: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    """Tuples and named tuples skip the pytree machinery, which costs more than taking a few rows does."""
+    if isinstance(tree, Tensor):
+        return action(tree)
+    if type(tree) is tuple:
+        return tuple([_map_tensors(action, part) for part in tree])
+    if pytree.is_namedtuple_instance(tree):
+        return type(tree)(*_map_tensors(action, tuple(tree)))
+    return None if tree is None else pytree.tree_map_only(Tensor, action, tree)
 
 
 def hold(draw: Callable[[], Tensor]) -> Tensor:

@@ -47,7 +47,8 @@ class Progress:
         self.active = self.finite > self.converged
         # The start is never the answer: whatever comes second replaces it.
         self.best_norm, self.best_relative = np.full(len(norm), np.inf), self.relative
-        self._all_improving = False
+        # The watch for runaways needs the second residual, which the short cut would not show it.
+        self._all_improving = not solver.extrapolates and np.count_nonzero(self.active) == len(norm)
 
     def update(self, norm: np.ndarray, size: np.ndarray, steps: int) -> None:
         """Take in an evaluation, that many steps after the last."""
