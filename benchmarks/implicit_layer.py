@@ -106,6 +106,8 @@ def compare(entries: Entries, seconds: float) -> list[Any]:
         )
 
     (our_time, our_name), (their_time, their_name) = fastest("float32", "rough"), fastest("default")
+    if entries and math.isnan(our_time):
+        raise RuntimeError("Only torchdeq reached the target, a loss that the mean would hide.")
     ratios = (
         their_time / our_time,
         their_time / fastest("float32")[0],
@@ -130,8 +132,6 @@ def solve_row(case: Case, seconds: float) -> list[Any]:
             entries[key] = elapsed, run
     result = compare(entries, seconds)
     winner = next((runs[key] for key in OURS if key[1] == result[0]), None)
-    if entries and not winner:
-        raise RuntimeError(f"Only torchdeq solved {case.name} {case.shape}, a loss that the mean would hide.")
     return [case.name, *case.shape, share_in_cell(case, winner) if winner else "", *result]
 
 
