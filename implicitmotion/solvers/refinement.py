@@ -56,9 +56,9 @@ def refine(
                 rough.keep(survivors)
                 latest, rows, going = latest.of(survivors), rows[survivors.order], going[survivors.order]
             spent[rows[going]] += _ROUND
-            before, proposal = latest, correct(product or rough, latest, solver.damping)
-            latest = _better_of(before, problem, proposal, going)
-            going &= _is_far(latest, stop) & (least_gain * _relative(latest) < _relative(before))
+            before = _relative(latest)
+            latest = _better_of(latest, problem, correct(product or rough, latest, solver.damping), going)
+            going &= _is_far(latest, stop) & (least_gain * _relative(latest) < before)
             if not np.count_nonzero(going):
                 break
     if whole:
