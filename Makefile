@@ -1,13 +1,15 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+# Named after the interpreter, so that asking for another one builds the environment afresh.
+INSTALLED := .venv/installed-$(notdir $(PYTHON))
 
 .PHONY: setup demo test lint benchmarks
 
-setup: .venv/installed
+setup: $(INSTALLED)
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[c3d,test,dev]"
+$(INSTALLED): pyproject.toml constraints.txt
+	test -e $@ || $(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[c3d,onnx,test,dev,docs]"
 	touch $@
 
 demo: setup
@@ -23,4 +25,5 @@ lint: setup
 	$(BIN)/lint-imports
 
 benchmarks: setup
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"
 	$(BIN)/python -m benchmarks

@@ -32,7 +32,7 @@ class Case:
         """The batch, and the numbers in one sample's state."""
         return len(self.leaves[0]), sum(leaf[0].numel() for leaf in self.leaves)
 
-    def in_float64(self) -> "Case":
+    def in_float64(self) -> Case:
         start, inputs = tree_map_only(Tensor, Tensor.double, (self.start, self.inputs))
         return replace(self, cell=deepcopy(self.cell).double(), start=start, inputs=inputs)
 

@@ -6,7 +6,7 @@ The Hypothesis strategies need the `test` extra; `assert_equivariant` does not.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,6 @@ __all__ = ["Isometry", "Kinds", "assert_equivariant", "isometries", "motions", "
 
 Kind = Literal["positions", "directions", "vectors", "points", "scalars"]
 Kinds = Kind | tuple["Kinds", ...]
-Module = TypeVar("Module", bound=nn.Module)
 
 _XYZ_AXIS = {"positions": -1, "directions": -1, "vectors": -2, "points": -2}
 _SHIFTED = ("positions", "points")
@@ -123,7 +122,7 @@ def assert_equivariant(
                 )
 
 
-def randomize_weights(module: Module, noise: float = 0.5) -> Module:
+def randomize_weights[Module: nn.Module](module: Module, noise: float = 0.5) -> Module:
     """Perturb every parameter in place by `noise` times its size, as training would; return the module.
 
     Weights that start at zero or tiny would otherwise hide a broken branch from the check.

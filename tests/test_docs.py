@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 from pathlib import Path
@@ -54,3 +55,13 @@ def test_the_api_page_lists_exactly_the_public_names():
     assert len(rows) > 10
     for module, names in rows:
         assert set(re.findall(r"`(\w+)`", names)) == set(importlib.import_module(module).__all__), module
+
+
+def test_every_signature_can_be_read():
+    functions = [
+        function
+        for name in MODULES
+        for _, function in inspect.getmembers(importlib.import_module(name), inspect.isfunction)
+        if function.__module__ == name
+    ]
+    assert len([inspect.signature(function) for function in functions]) > 100

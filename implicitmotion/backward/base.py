@@ -30,7 +30,7 @@ class Backward(ABC):
     def attach(self, f: Problem, state: list[Tensor], stop: Stop) -> Attached:
         """Make the detached `state` differentiable by evaluating `f(state)`. `stop` is the solve's."""
 
-    def for_iterates(self) -> "Backward | None":
+    def for_iterates(self) -> Backward | None:
         """The rule for recorded iterates, or None for one plain evaluation.
 
         An iterate is no fixed point, so a rule that assumes one must not return itself.

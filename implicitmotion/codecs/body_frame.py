@@ -22,7 +22,7 @@ class BodyFrame(NamedTuple):
     size: Tensor
 
     @classmethod
-    def of(cls, history: Tensor) -> "BodyFrame":
+    def of(cls, history: Tensor) -> BodyFrame:
         """Measure `history` `(B, T, J, 3)`. The size is the joints' root-mean-square distance from the centre."""
         # Measured from one joint, so that coincident joints give exactly zero however far away they are.
         anchor = history[:, -1:, :1]

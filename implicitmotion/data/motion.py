@@ -84,16 +84,16 @@ class Motion:
         """(T, J) booleans: True where a joint's position is missing."""
         return ~self.positions.isfinite().all(-1)
 
-    def subset(self, joints: Iterable[int | str]) -> "Motion":
+    def subset(self, joints: Iterable[int | str]) -> Motion:
         """The same frames for these joints only, given by name or index."""
         kept = self.skeleton.indices(joints)
         return Motion(self.positions[:, kept], self.fps, self.skeleton.subset(kept), self.units)
 
-    def crop(self, start: int = 0, stop: int | None = None) -> "Motion":
+    def crop(self, start: int = 0, stop: int | None = None) -> Motion:
         """Frames `start` to `stop`, as in a slice."""
         return Motion(self.positions[start:stop], self.fps, self.skeleton, self.units)
 
-    def to_units(self, units: str) -> "Motion":
+    def to_units(self, units: str) -> Motion:
         """The same motion in another unit of length."""
         if units == self.units:
             return self
@@ -104,7 +104,7 @@ class Motion:
         scale = MILLIMETRES[self.units] / MILLIMETRES[units]
         return Motion(self.positions * scale, self.fps, self.skeleton, units)
 
-    def resample(self, fps: float) -> "Motion":
+    def resample(self, fps: float) -> Motion:
         """The same motion at another rate, starting at the same instant.
 
         A frame that falls on an old one is copied; others lie on the cubic through their four neighbours,

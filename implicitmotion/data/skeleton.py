@@ -94,7 +94,7 @@ class Skeleton:
             indices.append(index)
         return indices
 
-    def subset(self, joints: Iterable[int | str]) -> "Skeleton":
+    def subset(self, joints: Iterable[int | str]) -> Skeleton:
         """These joints in the order given, each under its nearest kept ancestor."""
         kept = self.indices(joints)
         place = {joint: index for index, joint in enumerate(kept)}

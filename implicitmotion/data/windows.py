@@ -93,7 +93,7 @@ class Windows:
         window = self.frames.index_select(0, rows.flatten()).unflatten(0, rows.shape)
         return window[..., : self.past, :, :], window[..., self.past :, :, :]
 
-    def to(self, device: torch.device | str) -> "Windows":
+    def to(self, device: torch.device | str) -> Windows:
         """The same windows, cut on another device."""
         moved = copy.copy(self)
         moved.frames, moved.starts, moved.action = (

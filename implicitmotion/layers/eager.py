@@ -3,15 +3,11 @@
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 import torch
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-
-def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def eager[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`torch.compiler.disable`, without making everyone wait a second for the compiler's import.
 
     A compiled function called from inside still runs compiled.

@@ -6,19 +6,16 @@ nothing to reset and nothing goes stale.
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrizations, parametrize
 
-Cell = TypeVar("Cell", bound=nn.Module)
-
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _LINEAR = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *_TRANSPOSED)
 
 
-def weight_norm(module: Cell, *, skip: Collection[str] = ()) -> Cell:
+def weight_norm[Cell: nn.Module](module: Cell, *, skip: Collection[str] = ()) -> Cell:
     """Write each linear and convolutional weight as `g v / |v|`, with a learned gain g for each output.
 
     The module is changed in place and computes what it did before (Salimans and Kingma, 2016).
@@ -41,7 +38,7 @@ def weight_norm(module: Cell, *, skip: Collection[str] = ()) -> Cell:
     return module
 
 
-def spectral_norm(
+def spectral_norm[Cell: nn.Module](
     module: Cell, *, bound: float = 1.0, power_iterations: int = 1, skip: Collection[str] = ()
 ) -> Cell:
     """Scale each linear and convolutional weight, in place, to a largest singular value of `bound`.

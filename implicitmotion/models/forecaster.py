@@ -1,16 +1,14 @@
 """The contract that every named model keeps."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from implicitmotion.codecs import BodyFrame
 from implicitmotion.data import Skeleton
-
-if TYPE_CHECKING:
-    from implicitmotion.solvers import Solution
+from implicitmotion.solvers import Solution
 
 DEFAULT_SPEED = 0.02
 """Everyday movement at 30 to 60 Hz, in body sizes a frame."""
@@ -22,7 +20,7 @@ class Forecast:
 
     positions: Tensor
     """`(B, future, J, 3)`, in the input's coordinates and units."""
-    solution: "Solution | None" = None
+    solution: Solution | None = None
     """The solve behind it, for an implicit model."""
     iterates: tuple[Tensor, ...] = ()
     """The forecasts of the earlier iterates that sparse correction supervises."""

@@ -64,7 +64,7 @@ class Evaluation:
         """Whether `norm` and `size` are known, so that reading them costs nothing."""
         return self._norms is not None
 
-    def of(self, survivors: Survivors) -> "Evaluation":
+    def of(self, survivors: Survivors) -> Evaluation:
         """The same for some of the samples."""
         point, image = ([survivors.take(leaf) for leaf in state] for state in (self.point, self.image))
         part = Evaluation(point, image, survivors.count)

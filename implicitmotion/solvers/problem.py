@@ -15,7 +15,7 @@ from implicitmotion.solvers.rows import Survivors, as_index
 from implicitmotion.solvers.state import Layout, Leaves
 from implicitmotion.solvers.transforms import carrying_tangents
 
-_evaluating: ContextVar["Problem | None"] = ContextVar("evaluating", default=None)
+_evaluating: ContextVar[Problem | None] = ContextVar("evaluating", default=None)
 
 
 class Problem:
@@ -58,7 +58,7 @@ class Problem:
         finally:
             _evaluating.reset(token)
 
-    def cast(self, dtype: torch.dtype) -> "Problem":
+    def cast(self, dtype: torch.dtype) -> Problem:
         """This problem with its start and float32 inputs in `dtype`. Held masks are shared."""
         other = copy.copy(self)
         other.layout = Layout(self.layout.pack([leaf.to(dtype) for leaf in self.layout.start]), self.batched)

@@ -43,7 +43,7 @@ class Solution:
     absolute_trace: Tensor | None = None
     last_evaluation: tuple[Leaves, Leaves] | None = field(default=None, repr=False)
     # The graph holds this list and not the solution, which would be a cycle that keeps both alive.
-    adjoints: list["Solution"] = field(default_factory=list, repr=False)
+    adjoints: list[Solution] = field(default_factory=list, repr=False)
 
     @property
     def converged(self) -> Tensor:
@@ -58,7 +58,7 @@ class Solution:
         return relative_distance(*self.last_evaluation, batch=len(self.status))
 
     @property
-    def adjoint(self) -> "Solution | None":
+    def adjoint(self) -> Solution | None:
         """The linear solve of `IFT`'s latest backward pass, or None before there has been one."""
         return self.adjoints[-1] if self.adjoints else None
 

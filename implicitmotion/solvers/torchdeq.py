@@ -81,7 +81,7 @@ class TorchDEQSolver(Solver):
 
         try:
             return get_solver(self.name)
-        except (AssertionError, KeyError):
+        except AssertionError, KeyError:
             raise ValueError(
                 f"torchdeq has no solver {self.name!r}. It comes with 'anderson', 'broyden', "
                 "'fixed_point_iter' and 'simple_fixed_point_iter'."

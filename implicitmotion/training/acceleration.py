@@ -21,7 +21,7 @@ def uses_bfloat16(recipe: Recipe, device: torch.device, dtype: torch.dtype) -> b
         return False
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def uses_compiler(recipe: Recipe, device: torch.device, steps: int) -> bool:

@@ -44,7 +44,7 @@ class Request:
     recipe: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
-    def resuming(self, out: str | os.PathLike[str]) -> "Request":
+    def resuming(self, out: str | os.PathLike[str]) -> Request:
         """This request, with what it leaves open taken from the run in `out`."""
         saved = RunFolder(out).settings()
         if saved is None:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,11 +24,10 @@ from implicitmotion.training.scoring import validation_error
 from implicitmotion.training.team import join_team
 from implicitmotion.training.trainer import Trainer
 
-Model = TypeVar("Model", bound=Forecaster)
 _STEPS_A_ROW, _VALIDATIONS, _SECONDS_A_SNAPSHOT = 20, 10, 15
 
 
-def fit(
+def fit[Model: Forecaster](
     model: Model,
     data: Data,
     out: str | os.PathLike[str] | None = None,

@@ -3,12 +3,14 @@
 import contextlib
 import sys
 
+import torch
 import torch.distributed as dist
 
 from implicitmotion.cli import main
 from implicitmotion.training.trainer import Trainer
 
 if __name__ == "__main__":
+    torch.set_default_dtype(torch.float64)
     step = Trainer.step
 
     def interrupted(trainer, number):

@@ -77,6 +77,14 @@ def test_a_killed_run_resumes_to_the_same_result(run, trained, clips, tmp_path):
     assert weights(tmp_path).equal(weights(trained))
 
 
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.usefixtures("float64")
 def test_two_processes_take_the_steps_that_one_does_and_resume(run, clips, tmp_path):
     # Without Muon, whose bfloat16 arithmetic would magnify the order of a sum.
     options = ["--steps", 60, *SMALL, "--set", "matrix_learning_rate=0"]
@@ -102,10 +110,10 @@ def test_two_processes_take_the_steps_that_one_does_and_resume(run, clips, tmp_p
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Wrote the model") == 1
     assert "Interrupted" in done.stderr
-    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=2e-4, rtol=0)
+    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-9, rtol=0)
     one, two = ((tmp_path / name / "metrics.jsonl").read_text().splitlines() for name in ("one", "two"))
     for ours, theirs in zip(one, two, strict=True):
-        assert json.loads(ours) == pytest.approx(json.loads(theirs), rel=5e-3)
+        assert json.loads(ours) == pytest.approx(json.loads(theirs), rel=1e-6)
 
 
 @pytest.mark.parametrize(

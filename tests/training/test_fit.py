@@ -23,7 +23,7 @@ def train(out=None, steps=45, data=None, recipe=QUICK, **options):
 
 
 def same_weights(first, second):
-    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values(), strict=False))
 
 
 def interfere(monkeypatch, at, action):
@@ -159,7 +159,7 @@ def test_bad_recipes_are_refused(setting):
 def test_the_published_recipe_trains_the_paper_preset():
     model, before = small_deq(preset="paper"), small_deq(preset="paper")
     fit(model, leg_clips(), steps=2, recipe=replace(RECIPES["as-published"], batch=4), progress=False)
-    assert not any(map(torch.equal, model.parameters(), before.parameters()))
+    assert not any(map(torch.equal, model.parameters(), before.parameters(), strict=False))
 
 
 @pytest.mark.parametrize("kind", ["published", "directed"])

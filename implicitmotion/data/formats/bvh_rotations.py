@@ -71,7 +71,7 @@ def _euler_angles(turns: np.ndarray, axes: str, start: np.ndarray) -> np.ndarray
     order = axes + "".join(axis for axis in "XYZ" if axis not in axes)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Gimbal lock")  # the angles still give the right rotation
-        angles = Rotation.from_matrix(turns).as_euler(order, degrees=True)  # type: ignore[call-overload]
+        angles = Rotation.from_matrix(turns).as_euler(order, degrees=True)  # type: ignore[arg-type]
     angles = np.vstack([np.pad(start, (0, 3 - len(axes))), angles])
     twins = angles * [1, -1, 1] + 180  # the same rotations
 

@@ -31,7 +31,7 @@ class Lines:
         self.ends_with_newline = True
         self._handle = handle
 
-    def __iter__(self) -> "Lines":
+    def __iter__(self) -> Lines:
         return self
 
     def __next__(self) -> str:
