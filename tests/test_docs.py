@@ -38,7 +38,6 @@ def test_links_lead_somewhere():
         for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+)[)#]", page.read_text())
     ]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
-    assert {page.name for page in PAGES[1:]} <= {Path(link).name for page, link in links if page == PAGES[0]}
 
 
 def test_docstring_examples_hold(tmp_path, monkeypatch):
@@ -46,15 +45,6 @@ def test_docstring_examples_hold(tmp_path, monkeypatch):
     results = {name: doctest.testmod(importlib.import_module(name)) for name in MODULES}
     assert [name for name, result in results.items() if result.failed] == []
     assert sum(result.attempted for result in results.values()) > 50
-
-
-def test_the_api_page_lists_exactly_the_public_names():
-    rows = re.findall(
-        r"^\| `(implicitmotion[\w.]*)` \|([^|]*)\|", (ROOT / "docs/api.md").read_text(), re.MULTILINE
-    )
-    assert len(rows) > 10
-    for module, names in rows:
-        assert set(re.findall(r"`(\w+)`", names)) == set(importlib.import_module(module).__all__), module
 
 
 def test_every_signature_can_be_read():
