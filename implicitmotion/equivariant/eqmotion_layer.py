@@ -11,8 +11,8 @@ from implicitmotion.equivariant.vectors import VectorGate, VectorLinear, VectorR
 class EqMotionLayer(nn.Module):
     """One refinement `(state, condition) -> state` (Xu et al., "EqMotion", CVPR 2023).
 
-    In order: a `VectorGate`, the vector messages, `+ W U`, a `VectorReLU` and the scalar messages. It reads
-    the condition's graph and velocities. The last layer of a stack needs no `update_scalars`.
+    In order: a `VectorGate`, the vector messages, `+ W U`, a `VectorReLU` and the scalar messages. Where the
+    condition has no velocities U, its X_G stands in. The last layer of a stack needs no `update_scalars`.
     """
 
     def __init__(self, joints: int, channels: int, features: int, *, update_scalars: bool = True) -> None:
@@ -23,11 +23,10 @@ class EqMotionLayer(nn.Module):
         self.nonlinearity = VectorReLU(channels)
 
     def forward(self, state: State, condition: Condition) -> State:
-        if condition.velocities is None:
-            raise ValueError("EqMotion's layer needs a condition with velocities, such as DCTEncoder's")
         vectors, scalars = state
-        pull, change = self.messages(state, condition.graph)
-        vectors = self.gate(vectors, scalars) + pull + self.velocity(condition.velocities)
+        velocities = condition.vectors if condition.velocities is None else condition.velocities
+        pull, change = self.messages(state, condition.categories())
+        vectors = self.gate(vectors, scalars) + pull + self.velocity(velocities)
         return self.nonlinearity(vectors), scalars + change
 
 

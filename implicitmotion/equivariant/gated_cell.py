@@ -58,8 +58,9 @@ class GatedCell(nn.Module):
     def forward(self, state: State, condition: Condition) -> State:
         vectors, scalars = self.injection(state, condition)
         masks = () if condition.mask is None else (condition.mask,)
-        size = JOINTS_IN_CACHE * 4 // condition.graph.itemsize // vectors.shape[1]
-        vectors, scalars = in_chunks(self._update, size, vectors, scalars, condition.graph, *masks)
+        graph = condition.weights()
+        size = JOINTS_IN_CACHE * 4 // graph.itemsize // vectors.shape[1]
+        vectors, scalars = in_chunks(self._update, size, vectors, scalars, graph, *masks)
         return _bounded(vectors.to(state[0].dtype)), _bounded(scalars.to(state[1].dtype))
 
     def _update(self, vectors: Tensor, scalars: Tensor, graph: Tensor, mask: Tensor | None = None) -> State:

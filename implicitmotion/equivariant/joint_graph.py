@@ -38,6 +38,11 @@ class JointGraph(nn.Module):
 def mix_joints(graph: Tensor, features: Tensor) -> Tensor:
     """Apply each head of `graph` `(B, heads, J, J)` to its share of the channels of vectors or scalars."""
     batch, heads, joints, _ = graph.shape
+    if features.shape[-1] % heads:
+        raise ValueError(
+            f"the graph's {heads} heads cannot share {features.shape[-1]} channels equally; "
+            f"a GatedCell needs channels that are a multiple of {heads}, and features of {2 * heads}"
+        )
     axes = 3 if features.ndim == 4 else 1
     by_head = features.reshape(batch, joints, axes, heads, features.shape[-1] // heads).permute(0, 3, 1, 2, 4)
     mixed = (graph @ by_head.flatten(3)).view(by_head.shape)

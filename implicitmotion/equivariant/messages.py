@@ -7,9 +7,8 @@ from torch import Tensor, nn
 
 from implicitmotion.equivariant.mlp import MLP
 from implicitmotion.equivariant.pairs import PairMLP, Pairs
-from implicitmotion.equivariant.state import State
+from implicitmotion.equivariant.state import CATEGORIES, State
 
-CATEGORIES = 4
 ACTIVE_CATEGORIES = 2
 """The other categories stand for no interaction."""
 

@@ -134,7 +134,5 @@ def test_mistakes_are_explained():
     with pytest.raises(ValueError, match="past >= 3"):
         DCTEncoder(4, 2, C, D)
     inputs = leaves(4, torch.float32)
-    with pytest.raises(ValueError, match="velocities"):
-        EqMotionLayer(4, C, D)(inputs[:2], Condition(*inputs[2:5]))
     with pytest.raises(ValueError, match="3 joints"):
         EqMotionLayer(3, C, D)(inputs[:2], Condition(*inputs[2:]))
