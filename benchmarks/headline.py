@@ -24,10 +24,9 @@ from implicitmotion.data.synthetic import synthetic_clips
 from implicitmotion.equivariant.mlp import dense
 from implicitmotion.models import EqMotion, MotionDEQ
 from implicitmotion.training import default_recipe
-from implicitmotion.training.acceleration import compiled
+from implicitmotion.training.devices import ProcessGroup, compiled
+from implicitmotion.training.loop import Trainer
 from implicitmotion.training.objective import Objective
-from implicitmotion.training.team import Team
-from implicitmotion.training.trainer import Trainer
 
 
 def clips_for(model):
@@ -61,7 +60,7 @@ def compare_training(windows, quick):
         for name, preset in (("Paper preset", "paper"), ("Default model", "fast")):
             model = MotionDEQ(windows.skeleton, preset=preset)
             recipe = default_recipe(model)
-            trainer = Trainer(Objective(model, recipe), windows, 10**6, 0, Team(0, 1, torch.device("cpu")))
+            trainer = Trainer(Objective(model, recipe), windows, 10**6, 0, ProcessGroup(torch.device("cpu")))
             stack.enter_context(compiled([] if quick else model.hot_modules()))
             steps[name] = partial(ten_steps, trainer, itertools.count())
             sizes.append((recipe.batch, recipe.batch * (1 if quick else 10)))

@@ -6,6 +6,8 @@ exactly by the implicit function theorem. It trains on synthetic motion.
     python examples/implicit_transformer.py
 """
 
+from dataclasses import replace
+
 import rich
 import torch
 from torch import Tensor, nn
@@ -36,9 +38,11 @@ class Cell(nn.Module):
 class ImplicitTransformer(Forecaster):
     name = "implicit transformer"
     equivariant = False
+    # IFT differentiates the fixed point itself, so solves run in full; bfloat16 cannot reach their tolerance.
+    recipe = Recipe(batch=32, budget=None, dropout=0.0, precision="float32")
 
     def __init__(self, skeleton: Skeleton, past: int = 10, future: int = 25, width: int = 32) -> None:
-        super().__init__(skeleton, past, future, options={"width": width})
+        super().__init__(skeleton, past, future)
         self.codec = TrajectoryTokens(past, future)
         self.embedding = JointEmbedding(len(skeleton), self.codec.features, width)
         stop = Stop(rtol=1e-3, max_steps=30, strict=False)
@@ -47,11 +51,13 @@ class ImplicitTransformer(Forecaster):
         )
         self.output = nn.Linear(width, self.codec.residual_features)
 
-    def forward(self, history: Tensor) -> Forecast:
-        body = BodyFrame.of(self.check_history(history))
+    def forward(self, history: Tensor, start: Tensor | None = None, stop: Stop | None = None) -> Forecast:
+        """A `Stream` passes its last fixed point as `start`, and a looser tolerance as `stop`."""
+        history = self.check_history(history)
+        body = BodyFrame.of(history)
         observed = body.encode(history)
         embedded = self.embedding(self.codec.encode(observed, self.speed))
-        solution = self.layer(torch.zeros_like(embedded), embedded)
+        solution = self.layer(torch.zeros_like(embedded) if start is None else start, embedded, stop=stop)
         residual = self.output(solution.value + embedded)
         return Forecast(body.decode(self.codec.decode(residual, observed, self.speed)), solution)
 
@@ -60,8 +66,7 @@ def main(steps: int = 200, width: int = 32, clips: int = 24, batch: int = 32) ->
     torch.manual_seed(0)
     test, *train = synthetic_clips(clips, seconds=4, seed=0)
     model = ImplicitTransformer(test.skeleton, width=width)
-    # bfloat16 cannot reach the solver's tolerance.
-    fit(model, train, steps=steps, recipe=Recipe(batch=batch, dropout=0.0, precision="float32"))
+    fit(model, train, steps=steps, recipe=replace(model.recipe, batch=batch))
     report = evaluate(model, test)
     rich.print("Synthetic motion: these errors say nothing about real people.", report)
     return report

@@ -19,13 +19,13 @@ from implicitmotion.training import Report, evaluate, fit
 
 
 class Transformer(Forecaster):
-    """The same function of the same weights as `implicitmotion.models.ProgressiveTransformer`."""
+    """The same model as `implicitmotion.models.ProgressiveTransformer`."""
 
     name = "example transformer"
     equivariant = False
 
     def __init__(self, skeleton: Skeleton, past: int = 10, future: int = 25, width: int = 64) -> None:
-        super().__init__(skeleton, past, future, options={"width": width})
+        super().__init__(skeleton, past, future)
         self.codec = TrajectoryTokens(past, future)
         self.encoder = JointEncoder(skeleton, self.codec.features, width=width)
         self.dictionary = MotionDictionary(len(skeleton), self.codec.features, self.codec.residual_features)
@@ -35,7 +35,8 @@ class Transformer(Forecaster):
         )
 
     def forward(self, history: Tensor) -> Forecast:
-        frame = BodyFrame.of(self.check_history(history))
+        history = self.check_history(history)
+        frame = BodyFrame.of(history)
         centred = frame.encode(history)
 
         tokens = self.codec.encode(centred, self.speed)  # X_h: each joint's trajectory, as DCT coefficients
@@ -43,7 +44,10 @@ class Transformer(Forecaster):
         dynamics = self.dictionary(tokens)  # F: how similar motions went on
         residual = self.decoder(tokens, context, dynamics)  # X_out, from the torso outward
 
-        return Forecast(frame.decode(self.codec.decode(residual, centred, self.speed)))
+        return Forecast(self.check_forecast(frame.decode(self.codec.decode(residual, centred, self.speed))))
+
+    def hot_modules(self) -> list[nn.Module]:
+        return [self.encoder]
 
     def output_layers(self) -> list[nn.Module]:
         return [self.decoder.output]

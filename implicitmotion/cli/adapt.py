@@ -24,16 +24,14 @@ def adapt(
     settings: options.Settings = None,
     fps: options.Fps = None,
     device: options.Device = None,
+    cls: options.Class = None,
 ) -> None:
-    """Train a correction adapter for a MotionDEQ, on consecutive rounds of a stream."""
+    """Train a correction adapter for an implicit model, on consecutive rounds of a stream."""
     from implicitmotion.data import load_dataset
-    from implicitmotion.models import MotionDEQ, load
-    from implicitmotion.training import fit_adapter
-    from implicitmotion.training.launch import choose_recipe
+    from implicitmotion.training import RECIPES, fit_adapter
 
-    network, recipe = load(model), choose_recipe("adapter", options.parse_settings(settings))
-    if not isinstance(network, MotionDEQ):
-        raise ValueError(f"the adapter corrects a fixed point, and {network.name} has none; use a MotionDEQ")
+    network = options.load_model(model, cls)
+    recipe = options.change_recipe(RECIPES["adapter"], options.parse_settings(settings))
     dataset = load_dataset(data, protocol, fps=fps, validate=validate, rate=None if protocol else network.fps)
     fit_adapter(
         network, dataset, out, kind=kind, steps=steps, seed=seed, recipe=recipe, resume=resume, device=device
@@ -53,15 +51,16 @@ def rounds(
     frame: Annotated[int, typer.Option(min=1, help="The future frame to show.")] = 10,
     fps: options.Fps = None,
     as_json: options.Json = False,
+    cls: options.Class = None,
 ) -> None:
     """Score a model round by round, without and with its correction adapter."""
     import rich
     from rich.table import Table
 
-    from implicitmotion.models import load
     from implicitmotion.training import evaluate_rounds
 
-    network, rival = load(model), None if control is None else load(control)
+    network = options.load_model(model, cls)
+    rival = None if control is None else options.load_model(control, cls)
     if rival is not None and rival.future != network.future:
         raise ValueError(f"the control gives {rival.future} frames a round, but the model {network.future}")
     lead = max(network.past, rival.past if rival else 0)

@@ -19,7 +19,9 @@ def demo(
     import torch
 
     from implicitmotion.data.synthetic import synthetic_clips
-    from implicitmotion.models import MotionDEQ, predict
+    from implicitmotion.models.catalogue import DEFAULT_MODEL, MODELS
+    from implicitmotion.models.checkpoints import build
+    from implicitmotion.models.prediction import predict
     from implicitmotion.training import evaluate, fit
     from implicitmotion.viz import write_forecast
 
@@ -31,7 +33,8 @@ def demo(
     print("Training MotionDEQ on synthetic walking and gesturing.", file=sys.stderr)
     seen, unseen = synthetic_clips(100, seconds=6, seed=0), synthetic_clips(8, seconds=6, seed=1)
     torch.manual_seed(0)
-    model = fit(MotionDEQ(seen[0].skeleton, channels=16, features=64), seen, out, steps=steps)
+    model = build(MODELS[DEFAULT_MODEL][0], seen[0].skeleton, {"channels": 16, "features": 64})
+    fit(model, seen, out, steps=steps)
     print("Results on synthetic clips that training never saw:")
     rich.print(evaluate(model, unseen))
 

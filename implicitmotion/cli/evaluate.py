@@ -26,17 +26,19 @@ def evaluate(
         Path | None, typer.Option(help="Also draw the error by horizon, to this image file.")
     ] = None,
     as_json: options.Json = False,
+    cls: options.Class = None,
 ) -> None:
     """Score a model beside the zero- and constant-velocity baselines."""
     import rich
     import torch
 
-    from implicitmotion import models, training, viz
+    from implicitmotion import training, viz
+    from implicitmotion.models.baselines import BASELINES
 
     scored = (
         model
-        if model in models.BASELINES
-        else models.load(model).to("cuda" if torch.cuda.is_available() else "cpu")
+        if model in BASELINES
+        else options.load_model(model, cls).to("cuda" if torch.cuda.is_available() else "cpu")
     )
     report = training.evaluate(
         scored,

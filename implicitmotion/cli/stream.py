@@ -27,14 +27,14 @@ def stream(
     ] = None,
     fps: options.Fps = None,
     mapping: options.Mapping = None,
+    cls: options.Class = None,
 ) -> None:
     """Forecast frames as they arrive. Forecasts go to standard output as JSON lines, latency to standard error."""
     from implicitmotion.data import read_motion
-    from implicitmotion.models import load
     from implicitmotion.streaming import Stream
     from implicitmotion.streaming.json_lines import read_frames, serve
 
-    network, live = load(model), str(clip) == "-"
+    network, live = options.load_model(model, cls), str(clip) == "-"
     source = rig if live else clip
     motion = None if source is None else read_motion(source, fps)
     if motion is None:

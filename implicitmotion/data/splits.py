@@ -31,12 +31,25 @@ def split_clips(clips: Sequence[Clip], window: int) -> dict[str, list[Clip]]:
 
     Only clips with a gap-free stretch of `window` frames are held out. The choice is the same in every run.
     """
+    splits = _by_folder(clips)
+    if not splits["validation"]:
+        splits["train"], splits["validation"] = _hold_out(_without_copies(splits["train"]), window)
+    return splits
+
+
+def held_out_clips(clips: Sequence[Clip]) -> tuple[list[Clip], str | None]:
+    """The clips to score, and their split: the test folder's, or else the validation folder's, or else all."""
+    splits = _by_folder(clips)
+    split = next((split for split in ("test", "validation") if splits[split]), None)
+    return (list(clips), None) if split is None else (splits[split], split)
+
+
+def _by_folder(clips: Sequence[Clip]) -> dict[str, list[Clip]]:
+    """The outermost folder that names a split decides. Clips outside any such folder are for training."""
     splits: dict[str, list[Clip]] = {split: [] for split in SPLITS}
     for clip in clips:
         named = filter(None, map(split_of, PurePath(clip.name).parts[:-1]))
         splits[next(named, "train")].append(clip)
-    if not splits["validation"]:
-        splits["train"], splits["validation"] = _hold_out(_without_copies(splits["train"]), window)
     return splits
 
 

@@ -4,6 +4,7 @@ from implicitmotion.models.baselines import BASELINES, constant_velocity, zero_v
 from implicitmotion.models.cell_stack import CellStack
 from implicitmotion.models.checkpoints import load, save
 from implicitmotion.models.eqmotion import EqMotion
+from implicitmotion.models.equilibrium import EquilibriumForecaster
 from implicitmotion.models.forecaster import Forecast, Forecaster
 from implicitmotion.models.motion_deq import MotionDEQ
 from implicitmotion.models.prediction import predict
@@ -14,6 +15,7 @@ __all__ = [
     "BASELINES",
     "CellStack",
     "EqMotion",
+    "EquilibriumForecaster",
     "Forecast",
     "Forecaster",
     "MotionDEQ",

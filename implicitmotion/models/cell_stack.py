@@ -10,6 +10,7 @@ from implicitmotion.data import Skeleton
 from implicitmotion.equivariant import GatedCell
 from implicitmotion.models.forecaster import Forecast, Forecaster
 from implicitmotion.models.presets import default_design, fast_parts
+from implicitmotion.models.recipes import RECIPES
 
 
 class CellStack(Forecaster):
@@ -19,6 +20,7 @@ class CellStack(Forecaster):
     """
 
     name = "stack"
+    recipe = RECIPES["stack"]
 
     def __init__(
         self,
@@ -30,7 +32,7 @@ class CellStack(Forecaster):
         channels: int = 40,
         features: int = 64,
     ) -> None:
-        super().__init__(skeleton, past, future, {"depth": depth, "channels": channels, "features": features})
+        super().__init__(skeleton, past, future)
         design = replace(default_design("fast", future), channels=channels, features=features)
         self.encoder, first, self.decoder = fast_parts(skeleton, past, future, design)
         self.cells = nn.ModuleList([first, *(GatedCell(channels, features) for _ in range(depth - 1))])

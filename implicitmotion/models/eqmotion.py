@@ -7,6 +7,7 @@ from implicitmotion.data import Skeleton
 from implicitmotion.equivariant import DCTDecoder, DCTEncoder, EqMotionLayer
 from implicitmotion.models.forecaster import Forecast, Forecaster
 from implicitmotion.models.presets import default_design
+from implicitmotion.models.recipes import RECIPES
 
 
 class EqMotion(Forecaster):
@@ -21,6 +22,7 @@ class EqMotion(Forecaster):
     """
 
     name = "eqmotion"
+    recipe = RECIPES["eqmotion"]
 
     def __init__(
         self,
@@ -37,7 +39,7 @@ class EqMotion(Forecaster):
             raise ValueError(
                 f"channels, features and depth must be positive, got {channels, features, depth}"
             )
-        super().__init__(skeleton, past, future, {"channels": channels, "features": features, "depth": depth})
+        super().__init__(skeleton, past, future, {"channels": channels})
         joints = len(skeleton)
         self.encoder = DCTEncoder(joints, past, channels, features)
         self.layers = nn.ModuleList(

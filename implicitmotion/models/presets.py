@@ -8,6 +8,7 @@ from torch import nn
 from implicitmotion import equivariant
 from implicitmotion.data import Skeleton
 from implicitmotion.layers import weight_norm
+from implicitmotion.solvers import Solver
 
 Preset = Literal["fast", "paper"]
 HEADS = 8
@@ -19,7 +20,7 @@ class Design:
 
     channels: int
     features: int
-    solver: str
+    solver: Solver | str
     corrections: int
     first_guess: bool
     learned_injection: bool

@@ -13,6 +13,7 @@ from implicitmotion.attention import (
 from implicitmotion.codecs import BodyFrame
 from implicitmotion.data import Skeleton
 from implicitmotion.models.forecaster import Forecast, Forecaster
+from implicitmotion.models.recipes import RECIPES
 
 
 class ProgressiveTransformer(Forecaster):
@@ -32,6 +33,7 @@ class ProgressiveTransformer(Forecaster):
     """
 
     name = "progressive"
+    recipe = RECIPES["progressive"]
     equivariant = False
 
     def __init__(
@@ -48,17 +50,7 @@ class ProgressiveTransformer(Forecaster):
         order: StageOrder = "outward",
         angles: bool = False,
     ) -> None:
-        options = {
-            "width": width,
-            "heads": heads,
-            "depth": depth,
-            "coefficients": coefficients,
-            "entries": entries,
-            "order": order,
-            "angles": angles,
-        }
-        super().__init__(skeleton, past, future, options)
-        self.angles = angles
+        super().__init__(skeleton, past, future, {"angles": angles})
         self.codec = TrajectoryTokens(past, future, coefficients)
         features, residuals = self.codec.features, self.codec.residual_features
         self.encoder = JointEncoder(skeleton, features, width=width, heads=heads, depth=depth)
@@ -78,12 +70,6 @@ class ProgressiveTransformer(Forecaster):
         dynamics = None if self.dictionary is None else self.dictionary(tokens)
         residual = self.decoder(tokens, self.encoder(tokens), dynamics)
         return Forecast(self.check_forecast(frame.decode(self.codec.decode(residual, history, self.speed))))
-
-    def calibrate(self, history: Tensor, future: Tensor) -> None:
-        if not self.angles:
-            super().calibrate(history, future)
-        elif (radians := history.diff(dim=1).norm(dim=-1).mean()) > 0:
-            self.speed.copy_(radians)
 
     def _frame(self, history: Tensor) -> BodyFrame:
         if self.angles:

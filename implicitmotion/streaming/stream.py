@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from implicitmotion.data import Skeleton
 from implicitmotion.data.rigs import JointMapping
-from implicitmotion.equivariant import State
-from implicitmotion.models import Forecast, Forecaster, MotionDEQ, Retarget
-from implicitmotion.solvers import Solution
-from implicitmotion.solvers.rows import interleave
-from implicitmotion.solvers.solution import merge_solutions
+from implicitmotion.models.forecaster import Forecast, Forecaster
+from implicitmotion.models.retarget import Retarget
+from implicitmotion.solvers import Solution, Status
 
 
 class MissingFrameWarning(UserWarning):
@@ -44,6 +43,7 @@ class Stream:
         past, future: how many frames a forecast needs and gives, at the stream's rate.
         missing: `(B,)` whose frames in the last push had a gap.
 
+    >>> from implicitmotion.models import MotionDEQ
     >>> stream = Stream(MotionDEQ(Skeleton(["hip", "knee"], [-1, 0]), past=10, future=25))
     >>> stream.push(torch.randn(1, 9, 2, 3)) is None
     True
@@ -63,17 +63,16 @@ class Stream:
         self.model, self.skeleton = model, model.skeleton if skeleton is None else skeleton
         self._retarget = Retarget(model, self.skeleton, fps, mapping)
         self.past, self.future = self._retarget.past, self._retarget.future
-        self._implicit = model if isinstance(model, MotionDEQ) else None
-        if self._implicit is not None:
-            self._full_stop = self._implicit.layer.eval_stop or self._implicit.layer.stop
-            self._warm_stop = replace(self._full_stop, rtol=rtol, advance=True)
+        self._full_stop = stop = model.default_stop(training=False)
+        # A loose tolerance is only safe from a start that is already near the answer.
+        self._warm_stop = replace(stop, rtol=rtol, advance=True) if stop and "start" in model.takes else stop
         self.reset()
 
     def reset(self, people: int | Sequence[int] | Tensor | None = None) -> None:
         """Forget some people, by index or mask; or everyone, after which the batch may change size."""
         if people is None:
             self._history: Tensor | None = None
-            self._state: State | None = None
+            self._state: Any = None
             self._last: Tensor | None = None
             # Bookkeeping is in NumPy, where it costs a fraction of a torch call.
             self._whole_frames = np.zeros(0, dtype=np.int64)
@@ -158,27 +157,43 @@ class Stream:
                 for rows, group in zip(indices, groups, strict=True)
             ]
             rows, solutions = torch.cat(indices), [part for _, part in parts if part is not None]
-            positions = interleave([part for part, _ in parts], rows, len(history), torch.nan)
-            solution = merge_solutions(solutions, rows, len(history)) if solutions else None
-        if self._implicit is not None and solution is not None:
+            positions = _interleave([part for part, _ in parts], rows, len(history), torch.nan)
+            solution = _merge(solutions, rows, len(history)) if solutions else None
+        if solution is not None and "start" in self.model.takes:
             self._state = solution.value
-            self._last = None if self._implicit.adapter is None else positions
+        self._last = None if self.model.adapter is None else positions
         return StreamForecast(positions, solution, ready=torch.as_tensor(ready, device=history.device))
 
     def _solve(
         self, history: Tensor, frames: Tensor, rows: Tensor | slice, warm: bool
     ) -> tuple[Tensor, Solution | None]:
         options: dict[str, Any] = {}
-        if self._implicit is not None:
+        if self._full_stop is not None:
             nearby = warm and frames.shape[1] < min(self.past, self.future)
             options["stop"] = self._warm_stop if nearby else self._full_stop
         if warm and self._state is not None:
-            options["start"] = self._state[0][rows], self._state[1][rows]
-            if self._last is not None and frames.shape[1] == self.future:
-                # Padded to a history's length, the error can be brought to the model's joints and rate.
-                error = (self._last[rows] - frames[rows])[:, -self.past :]
-                error = torch.nn.functional.pad(error, (0, 0, 0, 0, self.past - error.shape[1], 0))
-                options["error"] = self._retarget.to_model(error)
+            options["start"] = tree_map(lambda leaf: leaf[rows], self._state)
+        if warm and self._last is not None and frames.shape[1] == self.future:
+            # Padded to a history's length, the error can be brought to the model's joints and rate.
+            error = (self._last[rows] - frames[rows])[:, -self.past :]
+            error = torch.nn.functional.pad(error, (0, 0, 0, 0, self.past - error.shape[1], 0))
+            options["error"] = self._retarget.to_model(error)
         history = history[rows]
         forecast = self.model(self._retarget.to_model(history), **options)
         return self._retarget.from_model(forecast.positions, history), forecast.solution
+
+
+def _interleave(pieces: Sequence[Tensor], rows: Tensor, batch: int, fill: float = 0) -> Tensor:
+    """A batch that holds the rows of `pieces`, one after another, at `rows`, and `fill` elsewhere."""
+    joined = torch.cat(list(pieces))
+    return joined.new_full((batch, *joined.shape[1:]), fill).index_copy(0, rows.to(joined.device), joined)
+
+
+def _merge(parts: Sequence[Solution], rows: Tensor, batch: int) -> Solution:
+    """One solution from those of the groups that make up `rows`. Any other row counts as not finite."""
+    return Solution(
+        value=tree_map(lambda *leaves: _interleave(leaves, rows, batch), *(part.value for part in parts)),
+        status=_interleave([part.status for part in parts], rows, batch, Status.NON_FINITE.value),
+        steps=_interleave([part.steps for part in parts], rows, batch),
+        residual=_interleave([part.residual for part in parts], rows, batch, torch.nan),
+    )

@@ -1,15 +1,15 @@
 """Training and scoring forecasters."""
 
-from implicitmotion.training.evaluation import evaluate
-from implicitmotion.training.loop import fit
-from implicitmotion.training.losses import forecast_loss
-from implicitmotion.training.metrics import angle_error, joint_error
-from implicitmotion.training.recipes import RECIPES, Recipe, default_recipe
+from implicitmotion.models.recipes import RECIPES, Recipe
+from implicitmotion.training.evaluation import angle_error, evaluate, joint_error
+from implicitmotion.training.loop import default_recipe, fit
+from implicitmotion.training.objective import Objective, forecast_loss
 from implicitmotion.training.report import Report
 from implicitmotion.training.rounds import evaluate_rounds, fit_adapter
 
 __all__ = [
     "RECIPES",
+    "Objective",
     "Recipe",
     "Report",
     "angle_error",

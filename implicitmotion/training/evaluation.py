@@ -1,28 +1,43 @@
-"""`evaluate`: choosing the windows on which a model is scored."""
+"""`evaluate`: choosing windows, and scoring a model and the baselines on them."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+
+import torch
+from torch import Tensor
 
 from implicitmotion.data import (
     OWN_DATA,
-    Clip,
     Dataset,
     JointSelection,
-    Motion,
     Protocol,
     Windows,
-    load_clips,
+    euler_angles,
     load_dataset,
-    unify,
 )
-from implicitmotion.data.rigs import JointMapping, match_joints
-from implicitmotion.models import BASELINES, Forecaster, load
-from implicitmotion.training.inputs import Data, as_clips
+from implicitmotion.data.rigs import JointMapping
+from implicitmotion.data.windows import gap_free
+from implicitmotion.models.baselines import BASELINES
+from implicitmotion.models.checkpoints import load
+from implicitmotion.models.forecaster import Forecaster
+from implicitmotion.models.retarget import Retarget
+from implicitmotion.training.inputs import Data, model_joints, own_test_set
 from implicitmotion.training.report import Report
-from implicitmotion.training.scoring import score, scored_joints
+
+_JOINTS_A_BATCH, _VALIDATION_WINDOWS = 3200, 1500
+
+
+def joint_error(prediction: Tensor, truth: Tensor) -> Tensor:
+    """The mean distance over joints (MPJPE): `(B, T, J, 3)` to `(B, T)`."""
+    return torch.linalg.vector_norm(prediction - truth, dim=-1).mean(-1)
+
+
+def angle_error(prediction: Tensor, truth: Tensor) -> Tensor:
+    """The norm of the whole pose's difference in Euler angles: exponential maps `(B, T, J, 3)` to `(B, T)`."""
+    return torch.linalg.vector_norm(euler_angles(prediction) - euler_angles(truth), dim=(-2, -1))
 
 
 def evaluate(
@@ -41,8 +56,8 @@ def evaluate(
 
     Args:
         model: a model, anything that `load` takes, or a baseline's name.
-        data: a `Dataset`, whose test split is scored; `Motion`s; or a file or folder. Of a folder with
-            `train` and `test` subfolders, only `test` is scored. Own clips are brought to the model's rate
+        data: a `Dataset`, whose test split is scored; `Motion`s; or a file or folder. Of a folder that
+            `train` would split, only the test clips are scored. Own clips are brought to the model's rate
             and scored on the joints that match its own.
         protocol, test_set: a benchmark's name, and its choice of test windows.
         past, future: the window, for a baseline; by default the protocol's. A model has its own.
@@ -59,7 +74,7 @@ def evaluate(
                 f"on {past or scored.past} and {future or scored.future}; leave --past and --future out"
             )
         past, future = scored.past, scored.future if future is None else future
-        angles = angles or bool(scored.options.get("angles"))
+        angles = angles or scored.angles
     elif past is not None and past < 2:
         raise ValueError(f"a velocity needs a past of 2 frames or more, not {past}")
     windows, rules, joints = held_out_windows(
@@ -87,7 +102,7 @@ def held_out_windows(
                 "a protocol reads a benchmark's folder; give its path, or a Dataset and no protocol"
             )
         data = load_dataset(data, protocol, fps=fps, angles=angles)
-    dataset = data if isinstance(data, Dataset) else _own_dataset(model, data, fps, mapping)
+    dataset = data if isinstance(data, Dataset) else own_test_set(model, data, fps, mapping)
     rules = dataset.protocol
     past, future = rules.past if past is None else past, rules.future if future is None else future
     joints, selection = (None, dataset.joints) if isinstance(model, str) else scored_joints(model, dataset)
@@ -116,35 +131,91 @@ def evaluation_mode(model: Forecaster | str) -> Iterator[None]:
             model.train(training)
 
 
-def _own_dataset(
+def batches(windows: Windows, most: int | None = None) -> Sequence[Tensor]:
+    """Indices in cache-sized batches: of all windows, or of about `most`, evenly spread within each action."""
+    index = torch.arange(len(windows), device=windows.starts.device)
+    if most is not None:
+        actions = [index[windows.action == action] for action in range(len(windows.actions))]
+        index = torch.cat([own[:: math.ceil(len(own) * len(actions) / most)] for own in actions])
+    return index.split(max(1, _JOINTS_A_BATCH // len(windows.skeleton)))
+
+
+def mean_by_action(errors: Tensor, action: Tensor) -> Tensor:
+    """`(windows, ...)` to `(actions, ...)`."""
+    return torch.stack([errors[action == number].double().mean(0) for number in action.unique()])
+
+
+@torch.no_grad()
+def score(
     model: Forecaster | str,
-    data: str | os.PathLike[str] | Motion | Sequence[Motion | Clip],
-    fps: float | None,
-    mapping: JointMapping | None,
-) -> Dataset:
-    rules = OWN_DATA
-    if isinstance(data, str | os.PathLike):
-        if all(Path(data, split).is_dir() for split in ("train", "test")):
-            data, rules = (
-                Path(data, "test"),
-                replace(rules, description=f"{rules.description} The test folder only."),
-            )
-        data = load_clips(data, fps)
-    clips = as_clips(data)
-    if isinstance(model, Forecaster):
-        clips = [_on_model_joints(clip, model, mapping) for clip in clips]
-        rules = replace(rules, description=rules.description.replace("all joints", "the model's joints"))
-    test = unify(clips, None if isinstance(model, str) else model.fps)
-    first = test[0].motion
-    return Dataset(
-        (), (), test, first.skeleton, first.fps, first.units, rules, JointSelection(len(first.skeleton))
+    windows: Windows,
+    protocol: Protocol,
+    joints: JointSelection | None = None,
+    most: int | None = None,
+) -> Report:
+    """Score a model, or a baseline by name. With `joints`, only the predicted ones are forecast."""
+    metric = angle_error if windows.units == "rad" else joint_error
+    joints = joints or JointSelection(len(windows.skeleton))
+    predicted, chosen = list(joints.predicted), batches(windows, most)
+    errors: dict[str, list[Tensor]] = {name: [] for name in ("model", *BASELINES)}
+    converged, steps = [], []
+    # What users get is scored, so a humanoid's bones keep their lengths here too.
+    retarget = None if isinstance(model, str) else Retarget(model, model.skeleton, None)
+    for index in chosen:
+        history, truth = windows[index]
+        history = history[:, :, predicted]
+        answers = {name: baseline(history, windows.future) for name, baseline in BASELINES.items()}
+        if isinstance(model, str) or retarget is None:
+            answers["model"] = answers[str(model)]
+        else:
+            forecast = model(history)
+            positions = retarget.from_model(forecast.positions, history)[:, : windows.future]
+            answers["model"] = positions.to(truth.device).to(truth.dtype)
+            if forecast.solution is not None:
+                converged.append(forecast.solution.converged.cpu())
+                steps.append(forecast.solution.steps.cpu())
+        for name, positions in answers.items():
+            errors[name].append(metric(joints.expand(positions, truth), truth))
+
+    action = windows.action[torch.cat(list(chosen))]
+    means = {name: mean_by_action(torch.cat(values), action) for name, values in errors.items()}
+    report = Report(
+        model=model if isinstance(model, str) else model.name,
+        protocol=protocol,
+        metric="Mean angle error" if metric is angle_error else "MPJPE",
+        units=windows.units,
+        fps=windows.fps,
+        past=windows.past,
+        joints=len(windows.skeleton),
+        windows=len(action),
+        skipped=windows.skipped,
+        frames=list(range(1, windows.future + 1)),
+        mpjpe=means["model"].mean(0).tolist(),
+        baselines={name: means[name].mean(0).tolist() for name in BASELINES},
+        per_action=dict(zip(windows.actions, means["model"].tolist(), strict=True)),
+    )
+    if not steps:
+        return report
+    share, median = torch.cat(converged).double().mean(), torch.cat(steps).median()
+    return replace(report, converged=float(share), solver_steps=float(median))
+
+
+def scored_joints(model: Forecaster, dataset: Dataset) -> tuple[list[int] | None, JointSelection | None]:
+    """The joints to cut windows on, and how to restore those that the model leaves out, if they can be."""
+    joints = model_joints(model, dataset)
+    return (None, dataset.joints) if tuple(joints) == dataset.joints.predicted else (joints, None)
+
+
+def has_validation(dataset: Dataset, length: int) -> bool:
+    return any(
+        gap_free(clip.motion, length).any() for clip in dataset.validation if len(clip.motion) >= length
     )
 
 
-def _on_model_joints(clip: Clip, model: Forecaster, mapping: JointMapping | None) -> Clip:
-    motion = clip.motion
-    try:
-        joints = match_joints(model.skeleton, motion.skeleton, mapping)
-    except ValueError as error:
-        raise ValueError(f"{clip.name}: {error}") from error
-    return replace(clip, motion=Motion(motion.positions[:, joints], motion.fps, model.skeleton, motion.units))
+def validation_error(model: Forecaster, dataset: Dataset) -> float | None:
+    """The headline error on a fixed sample of the validation windows, or None if there are none."""
+    if not has_validation(dataset, model.past + model.future):
+        return None
+    joints, selection = scored_joints(model, dataset)
+    windows = dataset.windows("validation", model.past, model.future, joints)
+    return score(model, windows, dataset.protocol, selection, _VALIDATION_WINDOWS).mean

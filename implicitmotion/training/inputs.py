@@ -2,15 +2,28 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from implicitmotion.data import OWN_DATA, Clip, Dataset, Motion, Windows, load_dataset, select_joints, unify
+from implicitmotion.data import (
+    OWN_DATA,
+    Clip,
+    Dataset,
+    JointSelection,
+    Motion,
+    Windows,
+    load_clips,
+    load_dataset,
+    select_joints,
+    unify,
+)
 from implicitmotion.data.motion import same_rate
-from implicitmotion.data.rigs import match_joints
-from implicitmotion.data.splits import refuse_leaks, split_clips
-from implicitmotion.models import Forecaster
+from implicitmotion.data.origin import far_origin
+from implicitmotion.data.rigs import JointMapping, match_joints
+from implicitmotion.data.splits import held_out_clips, refuse_leaks, split_clips
+from implicitmotion.models.forecaster import Forecaster
 
 Data = Dataset | str | os.PathLike[str] | Motion | Sequence[Motion | Clip]
 
@@ -49,7 +62,7 @@ def model_joints(model: Forecaster, dataset: Dataset) -> list[int]:
     """The data's index for each of the model's joints, once the two are known to fit."""
     angles = dataset.units == "rad"
     check_kind(model, angles)
-    if angles != bool(model.options.get("angles")):
+    if angles != model.angles:
         given, expected = ("angles", "positions") if angles else ("positions", "angles")
         raise ValueError(f"the data holds joint {given}, but the model was built for {expected}")
     if model.fps is not None and not same_rate(model.fps, dataset.fps):
@@ -61,9 +74,18 @@ def model_joints(model: Forecaster, dataset: Dataset) -> list[int]:
 
 
 def training_windows(model: Forecaster, dataset: Dataset, future: int) -> Windows:
-    windows = dataset.windows("train", model.past, future, model_joints(model, dataset))
+    """The training windows on the model's joints, with clips in map coordinates moved to the origin."""
+    centred = replace(dataset, train=tuple(map(_near_origin, dataset.train)))
+    windows = centred.windows("train", model.past, future, model_joints(model, dataset))
     windows.skeleton = model.skeleton  # Whose names say which joints are each other's mirror image.
     return windows
+
+
+def _near_origin(clip: Clip) -> Clip:
+    motion, origin = clip.motion, far_origin(clip.motion.positions)
+    return (
+        clip if origin is None else replace(clip, motion=replace(motion, positions=motion.positions - origin))
+    )
 
 
 def joint_weights(model: Forecaster, dataset: Dataset) -> Tensor:
@@ -72,3 +94,37 @@ def joint_weights(model: Forecaster, dataset: Dataset) -> Tensor:
     sources = [source for copy, source in dataset.joints.copied if copy not in joints]
     counts = torch.tensor([1.0 + sources.count(joint) for joint in joints])
     return counts / counts.mean()
+
+
+def own_test_set(
+    model: Forecaster | str,
+    data: str | os.PathLike[str] | Motion | Sequence[Motion | Clip],
+    fps: float | None,
+    mapping: JointMapping | None,
+) -> Dataset:
+    """One's own clips as a test set, on the model's joints and at its rate."""
+    clips, split = held_out_clips(
+        load_clips(data, fps) if isinstance(data, str | os.PathLike) else as_clips(data)
+    )
+    rules = (
+        replace(OWN_DATA, description=f"{OWN_DATA.description} The {split} clips only.")
+        if split
+        else OWN_DATA
+    )
+    if isinstance(model, Forecaster):
+        clips = [_on_model_joints(clip, model, mapping) for clip in clips]
+        rules = replace(rules, description=rules.description.replace("all joints", "the model's joints"))
+    test = unify(clips, None if isinstance(model, str) else model.fps)
+    first = test[0].motion
+    return Dataset(
+        (), (), test, first.skeleton, first.fps, first.units, rules, JointSelection(len(first.skeleton))
+    )
+
+
+def _on_model_joints(clip: Clip, model: Forecaster, mapping: JointMapping | None) -> Clip:
+    motion = clip.motion
+    try:
+        joints = match_joints(model.skeleton, motion.skeleton, mapping)
+    except ValueError as error:
+        raise ValueError(f"{clip.name}: {error}") from error
+    return replace(clip, motion=Motion(motion.positions[:, joints], motion.fps, model.skeleton, motion.units))

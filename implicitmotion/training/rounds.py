@@ -7,58 +7,53 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from implicitmotion.data import JointSelection, Windows
-from implicitmotion.models import Forecast, Forecaster, MotionDEQ
-from implicitmotion.models.motion_deq import AdapterKind
-from implicitmotion.training.evaluation import evaluation_mode, held_out_windows
-from implicitmotion.training.inputs import Data, as_dataset
-from implicitmotion.training.loop import Plan, optimise
-from implicitmotion.training.metrics import joint_error
+from implicitmotion.data import Dataset, JointSelection, Windows
+from implicitmotion.models.forecaster import Forecast, Forecaster
+from implicitmotion.models.recipes import RECIPES, Recipe
+from implicitmotion.training.evaluation import (
+    batches,
+    evaluation_mode,
+    has_validation,
+    held_out_windows,
+    joint_error,
+    mean_by_action,
+    scored_joints,
+)
+from implicitmotion.training.inputs import Data
+from implicitmotion.training.loop import fit
 from implicitmotion.training.objective import Objective
-from implicitmotion.training.recipes import RECIPES, Recipe
-from implicitmotion.training.scoring import batches, has_validation, mean_by_action, scored_joints
 
-_TRAINING_ROUNDS, _VALIDATION_WINDOWS = 3, 500
+_VALIDATION_WINDOWS = 500
 
 
-def fit_adapter(
-    model: MotionDEQ,
+def fit_adapter[Model: Forecaster](
+    model: Model,
     data: Data,
     out: str | os.PathLike[str] | None = None,
     *,
-    kind: AdapterKind = "directed",
+    kind: str = "directed",
     steps: int | None = None,
     seed: int = 0,
     recipe: Recipe | None = None,
     resume: bool = False,
     device: str | torch.device | None = None,
     progress: bool = True,
-) -> MotionDEQ:
+) -> Model:
     """Give a trained `model` a correction adapter and train that alone. The keywords are those of `fit`."""
-    if not isinstance(model, MotionDEQ):
-        raise ValueError(f"the adapter corrects a fixed point, and {model.name} has none; use a MotionDEQ")
-    plan = Plan(out, steps, None, seed, resume, device, progress)
-    objective = _RoundsObjective(model, recipe or RECIPES["adapter"])
-    dataset = as_dataset(data, model.past + objective.frames, model.fps)
-
-    def validate() -> float | None:
-        if not has_validation(dataset, model.past + objective.frames):
-            return None
-        joints, selection = scored_joints(model, dataset)
-        windows = dataset.windows("validation", model.past, objective.frames, joints)
-        return float(_errors(model, windows, selection, True, _VALIDATION_WINDOWS)[1:].mean())
-
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     model.requires_grad_(False)
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             model.add_adapter(kind)
-        optimise(objective, dataset, plan, validate)
+        recipe = recipe or RECIPES["adapter"]
+        options: dict[str, Any] = {"resume": resume, "device": device, "progress": progress}
+        return fit(
+            model, data, out, steps=steps, seed=seed, recipe=recipe, objective=_RoundsObjective, **options
+        )
     finally:
         for parameter in trainable:
             parameter.requires_grad_(True)
-    return model
 
 
 def evaluate_rounds(
@@ -81,7 +76,7 @@ def evaluate_rounds(
             f"expected 1 round or more and a lead of {model.past} or more, got {rounds} and {lead}"
         )
     windows, _, joints = held_out_windows(model, data, protocol, "all", lead, rounds * model.future, fps)
-    uses = {"without": False, "with": True} if getattr(model, "adapter", None) else {"without": False}
+    uses = {"without": False, "with": True} if model.adapter else {"without": False}
     with evaluation_mode(model):
         return {name: _errors(model, windows, joints, corrected).tolist() for name, corrected in uses.items()}
 
@@ -96,10 +91,10 @@ def _play(
         forecast = model(history, **options, **carried)
         yield forecast
         history = torch.cat([history, truth], dim=1)
-        if forecast.solution is not None:
+        if forecast.solution is not None and "start" in model.takes:
             carried["start"] = forecast.solution.value
         if corrected:
-            carried["error"] = forecast.positions.detach() - truth
+            carried["error"] = forecast.positions.detach() - truth.to(forecast.positions)
 
 
 @torch.no_grad()
@@ -115,11 +110,11 @@ def _errors(
     chosen, errors = batches(windows, most), []
     for index in chosen:
         history, truth = windows[index]
-        seen, coming = (part[:, :, list(joints.predicted)].to(model.speed) for part in (history, truth))
+        seen, coming = (part[:, :, list(joints.predicted)] for part in (history, truth))
         positions = torch.cat(
             [forecast.positions for forecast in _play(model, seen, coming, corrected, {})], 1
         )
-        errors.append(joint_error(joints.expand(positions.to(truth), truth), truth))
+        errors.append(joint_error(joints.expand(positions.to(truth.device).to(truth.dtype), truth), truth))
     return (
         mean_by_action(torch.cat(errors), windows.action[torch.cat(list(chosen))])
         .mean(0)
@@ -130,9 +125,15 @@ def _errors(
 class _RoundsObjective(Objective):
     """The loss of every round but the first, which has no error to learn from."""
 
-    def __init__(self, model: MotionDEQ, recipe: Recipe) -> None:
-        super().__init__(model, recipe)
-        self.frames = _TRAINING_ROUNDS * model.future
+    rounds, may_keep_start = 3, False
+
+    def validate(self, dataset: Dataset) -> float | None:
+        model, frames = self.model, self.rounds * self.model.future
+        if not has_validation(dataset, model.past + frames):
+            return None
+        joints, selection = scored_joints(model, dataset)
+        windows = dataset.windows("validation", model.past, frames, joints)
+        return float(_errors(model, windows, selection, True, _VALIDATION_WINDOWS)[1:].mean())
 
     def forward(self, history: Tensor, future: Tensor, share: slice = slice(None)) -> Tensor:
         options, history, future = self.draw_options(history, share), history[share], future[share]

@@ -6,7 +6,7 @@ from torch import Tensor
 from implicitmotion.data import Windows
 from implicitmotion.data.rigs import add_sensor_noise, vary_bodies
 from implicitmotion.data.rigs.styles import make_gestures, run_in_place
-from implicitmotion.training.recipes import Recipe
+from implicitmotion.models.recipes import Recipe
 
 _SHARE_RETIMED = 0.75
 

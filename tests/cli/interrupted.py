@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from implicitmotion.cli import main
-from implicitmotion.training.trainer import Trainer
+from implicitmotion.training.loop import Trainer
 
 if __name__ == "__main__":
     torch.set_default_dtype(torch.float64)

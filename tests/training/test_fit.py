@@ -8,11 +8,11 @@ import torch
 from implicitmotion import evaluate, fit, load
 from implicitmotion.data import Motion
 from implicitmotion.models import MotionDEQ
-from implicitmotion.training import RECIPES, Recipe, evaluate_rounds, fit_adapter, loop
+from implicitmotion.training import RECIPES, Recipe, evaluate_rounds, fit_adapter, objective
+from implicitmotion.training.evaluation import validation_error
 from implicitmotion.training.inputs import as_dataset
+from implicitmotion.training.loop import Trainer
 from implicitmotion.training.objective import Objective
-from implicitmotion.training.scoring import validation_error
-from implicitmotion.training.trainer import Trainer
 from tests.models.small import FUTURE, PAST, leg_clips, small_deq
 
 QUICK = Recipe(batch=8, precision="float32")
@@ -116,7 +116,7 @@ def test_validation_chooses_the_weights(tmp_path, monkeypatch):
         real.append(validation_error(model, dataset))
         return next(scores)
 
-    monkeypatch.setattr(loop, "validation_error", scripted)
+    monkeypatch.setattr(objective, "validation_error", scripted)
     model = train(tmp_path)
     assert validation_error(model, as_dataset(leg_clips(), PAST + FUTURE)) == real[1] != real[2]
     assert same_weights(load(tmp_path), model)

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, get_args, get_origin, get_type_hints
 
-from implicitmotion.models import Forecaster
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -24,9 +22,10 @@ class Recipe:
     weight_decay: float = 0.1
     warmup: int = 100
     epoch_decay: float | None = None
-    """What each epoch multiplies the learning rate by. None means a linear decay to zero."""
+    """What every `decay_epochs` epochs multiply the learning rate by. None means a linear decay to zero."""
+    decay_epochs: int = 1
     clip: float = 1.0
-    """The largest gradient norm. The loss is in typical movements a frame, whatever the data's unit."""
+    """The largest gradient norm, or 0 for none. The loss is in typical movements a frame, in any unit."""
 
     loss: Literal["distance", "squared"] = "distance"
     horizon_power: float = 0.7
@@ -73,10 +72,16 @@ class Recipe:
                 raise ValueError(f"{name} must be one of {', '.join(get_args(hint))}, not {value!r}")
             if hint in (int, float) and not (isinstance(value, int | hint) and 0 <= value < math.inf):
                 raise ValueError(f"{name} must be a finite {hint.__name__} of 0 or more, not {value!r}")
-        if self.batch < 1 or self.dropout >= 1:
+        if min(self.batch, self.decay_epochs) < 1 or self.dropout >= 1:
             raise ValueError(
-                f"batch must be 1 or more and dropout under 1, not {self.batch} and {self.dropout}"
+                "batch and decay_epochs must be 1 or more and dropout under 1, "
+                f"not {self.batch}, {self.decay_epochs} and {self.dropout}"
             )
+        decay = self.epoch_decay
+        if decay is not None and not (isinstance(decay, int | float) and 0 < decay <= 1):
+            raise ValueError(f"epoch_decay must be None or a factor in (0, 1], not {decay!r}")
+        if not isinstance(self.compile, bool | None):
+            raise ValueError(f"compile must be true, false or null, not {self.compile!r}")
         match self.budget:
             case None:
                 pass
@@ -90,6 +95,16 @@ class Recipe:
     def default_steps(self, windows: int) -> int:
         """More data earns more steps, but fewer epochs."""
         return max(100, int(round(self.pace * math.sqrt(windows), -2)))
+
+    def for_fine_tuning(self) -> Recipe:
+        """A gentler and shorter run, for weights that already know something."""
+        return replace(
+            self,
+            pace=self.pace / 4,
+            learning_rate=self.learning_rate / 20,
+            matrix_learning_rate=self.matrix_learning_rate / 20,
+            weight_decay=0.0,
+        )
 
 
 _BASE = Recipe()
@@ -118,6 +133,7 @@ _HUMANOID = replace(
 # EqMotion's layer is costly, so these runs are short, and nothing but the residual loss makes it contract.
 _PAIRWISE = replace(_BASE, pace=10.0, batch=16, budget=(1, 3), residual_weight=10.0, dropout=0.0, blend=0.0)
 RECIPES: dict[str, Recipe] = {
+    "default": replace(_BASE, dropout=0.0),
     "motiondeq": _FAST,
     "stack": _FAST,
     "humanoid": _HUMANOID,
@@ -133,6 +149,8 @@ RECIPES: dict[str, Recipe] = {
         weight_decay=0.0,
         warmup=0,
         epoch_decay=0.98,
+        decay_epochs=2,
+        clip=0.0,
         loss="squared",
         horizon_power=0.0,
         residual_weight=0.0,
@@ -145,13 +163,3 @@ RECIPES: dict[str, Recipe] = {
         precision="float32",
     ),
 }
-
-
-def command_name(model: Forecaster) -> str:
-    """What `--model` calls this model."""
-    return "motiondeq-paper" if model.options.get("preset") == "paper" else model.name
-
-
-def default_recipe(model: Forecaster) -> Recipe:
-    """The recipe that `fit` uses when given none."""
-    return RECIPES.get(command_name(model), replace(_BASE, dropout=0.0))
