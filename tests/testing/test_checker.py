@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from collections import namedtuple
 from types import SimpleNamespace
 
 import pytest
@@ -100,6 +101,88 @@ def test_random_weights_expose_a_branch_that_starts_at_zero():
 def test_wrong_kinds_are_explained(kinds, message):
     with pytest.raises(ValueError, match=message):
         assert_equivariant(lambda x: (x, x), torch.randn(2, 5, 3), **kinds)
+
+
+def test_dicts_are_checked_key_by_key():
+    def drift(system, leak=0):
+        return {
+            "energy": system["v"].square().sum(-1) + leak * system["v"][..., 0],
+            "x": system["x"] + system["v"],
+        }
+
+    system = {"x": torch.randn(2, 5, 3), "v": torch.randn(2, 5, 3), "name": "five"}
+    takes, returns = (
+        {"name": "scalars", "v": "directions", "x": "positions"},
+        {"x": "positions", "energy": "scalars"},
+    )
+    assert_equivariant(drift, system, takes=takes, returns=returns)
+    assert_equivariant(lambda named: {"y": [named["x"]]}, {"x": system["x"]})
+    with pytest.raises(AssertionError, match=r"result\['energy'\]"):
+        assert_equivariant(drift, system, 0.1, takes=(takes, "scalars"), returns=returns)
+    with pytest.raises(ValueError, match=r"keys \['energy', 'x'\]"):
+        assert_equivariant(drift, system, takes=takes, returns={"x": "positions"})
+
+
+def test_a_named_tuple_with_positions_is_checked_whole_when_each_field_has_a_kind():
+    result = namedtuple("Result", "positions height")
+    with pytest.raises(AssertionError, match=r"result\[1\]"):
+        assert_equivariant(
+            lambda x: result(x, x[..., 2]), torch.randn(5, 3), returns=("positions", "scalars")
+        )
+
+
+@given(isometries())
+def test_tensors_turn_on_both_axes(move):
+    a, b = torch.randn(2, 4, 3, 1, dtype=torch.float64)
+    torch.testing.assert_close(move(a @ b.mT, "tensors"), move(a, "vectors") @ move(b, "vectors").mT)
+
+
+def test_a_function_of_tensors_may_multiply_them_but_not_their_entries():
+    strain, kinds = torch.randn(4, 3, 3), {"takes": "tensors", "returns": "tensors"}
+    assert_equivariant(lambda t: t @ t.mT + torch.eye(3), strain, **kinds)
+    with pytest.raises(AssertionError, match="'tensors'"):
+        assert_equivariant(lambda t: t * t.mT, strain, **kinds)
+    with pytest.raises(ValueError, match=r"\(\.\.\., 3, 3\)"):
+        assert_equivariant(lambda t: t, strain[:, :2], **kinds)
+
+
+def test_permutations_follow_particles_pairs_indices_and_totals():
+    def springs(x, stiffness, edge_index):
+        offsets = x[:, :, None] - x[:, None]
+        lengths = offsets[:, edge_index[0], edge_index[1]].norm(dim=-1)
+        return (
+            (stiffness[..., None] * offsets).sum(2),
+            offsets,
+            lengths,
+            x.mean(1),
+            stiffness.sum((0, 1)).argmax(),
+        )
+
+    assert_equivariant(
+        springs,
+        *(torch.randn(2, 5, 3), torch.rand(2, 5, 5), torch.tensor([[0, 1, 4], [2, 3, 0]])),
+        takes=("positions", "pair scalars", "indices"),
+        returns=("directions", "pair directions", "global scalars", "global positions", "indices"),
+        permute=1,
+    )
+
+
+@pytest.mark.parametrize(
+    "broken", [lambda x: x.roll(1, 1), lambda x: x[:, -1:].expand_as(x), lambda x: x.flip(1)]
+)
+def test_depending_on_the_order_fails_only_when_permuted(broken):
+    assert_equivariant(broken, torch.randn(2, 6, 3))
+    with pytest.raises(AssertionError, match="permutation"):
+        assert_equivariant(broken, torch.randn(2, 6, 3), permute=1)
+
+
+def test_permutations_alone_can_be_checked_and_their_mistakes_are_explained():
+    kinds = {"takes": "scalars", "returns": "scalars"}
+    assert_equivariant(lambda h: h.softmax(0), torch.randn(6, 4), permute=0, **kinds)
+    with pytest.raises(ValueError, match="'global scalars'"):
+        assert_equivariant(lambda h: h.sum(0), torch.randn(6, 4), permute=0, **kinds)
+    with pytest.raises(ValueError, match="2 particles or more"):
+        assert_equivariant(lambda h: h, torch.randn(1, 4), permute=0, **kinds)
 
 
 @given(isometries())
