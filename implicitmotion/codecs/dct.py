@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+_FIXED_POINT = 2.0**62
+
 
 class DCT(nn.Module):
     """Orthonormal DCT-II over `frames` frames, keeping the lowest `coefficients` (by default all).
@@ -28,12 +30,12 @@ class DCT(nn.Module):
         time = torch.arange(frames, dtype=torch.float64) + 0.5
         basis = torch.cos(math.pi * frequency * time / frames) * math.sqrt(2 / frames)
         basis[0] /= math.sqrt(2)
-        # Held as integer bits, which follow the module's device but which no dtype cast can round.
-        self.register_buffer("basis", basis.view(torch.int64), persistent=False)
+        # Held in fixed point, which follows the module's device but which no dtype cast can round.
+        self.register_buffer("basis", (basis * _FIXED_POINT).round().long(), persistent=False)
 
     def matrix(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """The basis, `(coefficients, frames)`."""
-        return self.basis.view(torch.float64).to(dtype)
+        return (self.basis.to(torch.promote_types(dtype, torch.float32)) / _FIXED_POINT).to(dtype)
 
     def encode(self, x: Tensor) -> Tensor:
         """`(B, frames, ...)` to `(B, coefficients, ...)`."""

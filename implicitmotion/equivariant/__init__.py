@@ -6,6 +6,7 @@ The blocks built on e3nn are in `implicitmotion.equivariant.irreps`.
 from implicitmotion.equivariant.adapter import CorrectionAdapter
 from implicitmotion.equivariant.body_axes import BodyAxes
 from implicitmotion.equivariant.dct_coding import DCTDecoder, DCTEncoder
+from implicitmotion.equivariant.edge_list import EdgeList, neighbours
 from implicitmotion.equivariant.eqmotion_layer import EqMotionCell, EqMotionLayer
 from implicitmotion.equivariant.gated_cell import AdditiveInjection, GatedCell
 from implicitmotion.equivariant.injection import Injection, first_guess
@@ -13,6 +14,7 @@ from implicitmotion.equivariant.joint_graph import JointGraph, mix_joints
 from implicitmotion.equivariant.kinematic_coding import KinematicEncoder, VelocityDecoder
 from implicitmotion.equivariant.messages import InteractionGraph, MessagePassing
 from implicitmotion.equivariant.mlp import MLP
+from implicitmotion.equivariant.particle_cell import ParticleCell
 from implicitmotion.equivariant.state import Condition, State
 from implicitmotion.equivariant.vectors import VectorGate, VectorLinear, VectorReLU, centroid, lengths
 
@@ -24,6 +26,7 @@ __all__ = [
     "CorrectionAdapter",
     "DCTDecoder",
     "DCTEncoder",
+    "EdgeList",
     "EqMotionCell",
     "EqMotionLayer",
     "GatedCell",
@@ -32,6 +35,7 @@ __all__ = [
     "JointGraph",
     "KinematicEncoder",
     "MessagePassing",
+    "ParticleCell",
     "State",
     "VectorGate",
     "VectorLinear",
@@ -41,4 +45,5 @@ __all__ = [
     "first_guess",
     "lengths",
     "mix_joints",
+    "neighbours",
 ]

@@ -44,7 +44,7 @@ class DCTEncoder(nn.Module):
         vectors = self.positions(self.position_dct.encode(history).movedim(1, -1))
         velocities = self.velocities(self.velocity_dct.encode(paced.diff(dim=1)).movedim(1, -1))
         _, rho, delta = decompose(paced, softening=0.01)
-        tokens = self.tokens.expand(len(history), -1, -1)
+        tokens = self.tokens.expand(history.shape[0], -1, -1)
         scalars = self.scalars(torch.cat([self.rho(rho.mT), self.delta(delta.mT), tokens], dim=-1))
         graph = self.graph(torch.cat([vectors, velocities], dim=-1), scalars)
         return Condition(vectors, scalars, graph, velocities)

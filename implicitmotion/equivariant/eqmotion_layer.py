@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from implicitmotion.equivariant.edge_list import EdgeList
 from implicitmotion.equivariant.injection import Injection
 from implicitmotion.equivariant.messages import MessagePassing
 from implicitmotion.equivariant.state import Condition, State
@@ -13,9 +14,12 @@ class EqMotionLayer(nn.Module):
 
     In order: a `VectorGate`, the vector messages, `+ W U`, a `VectorReLU` and the scalar messages. Where the
     condition has no velocities U, its X_G stands in. The last layer of a stack needs no `update_scalars`.
+    With `joints=None` it takes any number of them, on an `EdgeList`.
     """
 
-    def __init__(self, joints: int, channels: int, features: int, *, update_scalars: bool = True) -> None:
+    def __init__(
+        self, joints: int | None, channels: int, features: int, *, update_scalars: bool = True
+    ) -> None:
         super().__init__()
         self.gate = VectorGate(channels, features)
         self.messages = MessagePassing(joints, channels, features, update_scalars=update_scalars)
@@ -23,11 +27,14 @@ class EqMotionLayer(nn.Module):
         self.nonlinearity = VectorReLU(channels)
 
     def forward(self, state: State, condition: Condition) -> State:
-        vectors, scalars = state
+        vectors, scalars = state = condition.masked(state)
+        present = condition.present()
         velocities = condition.vectors if condition.velocities is None else condition.velocities
+        if isinstance(condition.graph, EdgeList):
+            velocities = condition.graph.masked(velocities)
         pull, change = self.messages(state, condition.categories())
-        vectors = self.gate(vectors, scalars) + pull + self.velocity(velocities)
-        return self.nonlinearity(vectors), scalars + change
+        vectors = self.gate(vectors, scalars, present) + pull + self.velocity(velocities)
+        return condition.masked((self.nonlinearity(vectors, present), scalars + change))
 
 
 class EqMotionCell(nn.Module):
@@ -38,13 +45,19 @@ class EqMotionCell(nn.Module):
     """
 
     def __init__(
-        self, joints: int, channels: int, features: int, *, geometric: bool = True, pattern: bool = True
+        self,
+        joints: int | None,
+        channels: int,
+        features: int,
+        *,
+        geometric: bool = True,
+        pattern: bool = True,
     ) -> None:
         super().__init__()
         self.injection = Injection(channels, features, geometric=geometric, pattern=pattern)
         self.layer = EqMotionLayer(joints, channels, features)
 
     def forward(self, state: State, condition: Condition) -> State:
-        vectors, scalars = self.layer(self.injection(state, condition), condition)
+        vectors, scalars = self.layer(self.injection(condition.masked(state), condition), condition)
         scalars = scalars.to(state[1].dtype)
         return vectors, scalars * (1 + scalars.square().mean(-1, keepdim=True)).rsqrt()

@@ -5,10 +5,11 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from implicitmotion.equivariant.chunks import in_chunks
+from implicitmotion.equivariant.edge_list import EdgeList
 from implicitmotion.equivariant.joint_graph import mix_joints
 from implicitmotion.equivariant.mlp import dense
 from implicitmotion.equivariant.state import Condition, State
-from implicitmotion.equivariant.vectors import VectorLinear, compress
+from implicitmotion.equivariant.vectors import VectorLinear, bounded, compress
 
 JOINTS_IN_CACHE = 800
 """How many joints, of all samples, a CPU works on at a time in float32."""
@@ -30,7 +31,7 @@ class AdditiveInjection(nn.Module):
 
 
 class GatedCell(nn.Module):
-    """Scalars read the vectors' inner products and gate them in return; a `JointGraph` mixes the joints.
+    """Scalars read the vectors' inner products and gate them in return; the graph mixes the joints.
 
     With `(P, Q)` from the injection and Q layer-normalised: `U, V = W P`; `M = mix(V)`;
     `H, gates = MLP([Q; mix(linear(Q)); <U, M>; <U, P>])`; `G = W (2 sigmoid(gates) [U; M])`; both softly bounded
@@ -56,18 +57,24 @@ class GatedCell(nn.Module):
             self.contract.weight.mul_(0.5)
 
     def forward(self, state: State, condition: Condition) -> State:
-        vectors, scalars = self.injection(state, condition)
-        masks = () if condition.mask is None else (condition.mask,)
-        graph = condition.weights()
-        size = JOINTS_IN_CACHE * 4 // graph.itemsize // vectors.shape[1]
-        vectors, scalars = in_chunks(self._update, size, vectors, scalars, graph, *masks)
-        return _bounded(vectors.to(state[0].dtype)), _bounded(scalars.to(state[1].dtype))
+        vectors, scalars = condition.masked(self.injection(condition.masked(state), condition))
+        graph, masks = condition.weights(), () if condition.mask is None else (condition.mask,)
+        if isinstance(graph, EdgeList):
+            vectors, scalars = self._update(vectors, scalars, graph, *masks)
+        else:
+            size = JOINTS_IN_CACHE * 4 // graph.element_size() // vectors.shape[1]
+            vectors, scalars = in_chunks(self._update, size, vectors, scalars, graph, *masks)
+        return condition.masked(
+            (bounded(vectors.to(state[0].dtype), 2), bounded(scalars.to(state[1].dtype), 1))
+        )
 
-    def _update(self, vectors: Tensor, scalars: Tensor, graph: Tensor, mask: Tensor | None = None) -> State:
+    def _update(
+        self, vectors: Tensor, scalars: Tensor, graph: Tensor | EdgeList, mask: Tensor | None = None
+    ) -> State:
         scalars = layer_norm(scalars, scalars.shape[-1:])
         own, sent = self.split_vectors(vectors).chunk(2, dim=-1)
         received = mix_joints(graph, sent)
-        products = compress(torch.cat([(own * received).sum(2), (own * vectors).sum(2)], dim=-1))
+        products = compress(torch.cat([(own * received).sum(-2), (own * vectors).sum(-2)], dim=-1))
 
         heard = mix_joints(graph, dense(scalars, self.messages.weight))
         evidence = torch.cat([scalars.to(heard.dtype), heard, products.to(heard.dtype)], dim=-1)
@@ -76,13 +83,5 @@ class GatedCell(nn.Module):
             hidden = hidden * mask
         scalars, gates = dense(hidden, self.contract.weight, self.contract.bias).split(self.widths, dim=-1)
 
-        gated = (2 * torch.sigmoid(gates))[:, :, None] * torch.cat([own, received], dim=-1)
+        gated = (2 * torch.sigmoid(gates)).unsqueeze(-2) * torch.cat([own, received], dim=-1)
         return self.merge_vectors(gated), scalars
-
-
-def _bounded(state: Tensor) -> Tensor:
-    """Keep each joint's root mean square under 2.
-
-    Unbounded, the state learns a huge constant part, which shrinks the relative residual without converging.
-    """
-    return state * torch.rsqrt(1 + state.square().mean(tuple(range(2, state.ndim)), keepdim=True) / 4)

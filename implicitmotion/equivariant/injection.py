@@ -38,12 +38,16 @@ class Injection(nn.Module):
 
     def forward(self, state: State, condition: Condition) -> State:
         vectors, scalars = state
-        centre = centroid(vectors)
+        given_vectors, given_scalars = condition.masked((condition.vectors, condition.scalars))
+        present = condition.present()
+        centre = centroid(vectors, present)
         # Gbar cancels in g - gbar, so it is never added back.
         vectors = self.state_vectors(vectors - centre)
         if self.geometric:
-            vectors, centre = vectors + condition.vectors, centroid(condition.vectors)
+            vectors, centre = vectors + given_vectors, centroid(given_vectors, present)
         scalars = self.state_scalars(scalars)
         if self.pattern:
-            scalars = scalars + condition.scalars
-        return self.merged_vectors(vectors - centroid(vectors)) + centre, self.merged_scalars(scalars)
+            scalars = scalars + given_scalars
+        return self.merged_vectors(vectors - centroid(vectors, present)) + centre, self.merged_scalars(
+            scalars
+        )

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from implicitmotion.equivariant.chunks import in_chunks
+from implicitmotion.equivariant.edge_list import EdgeList
 
 WEIGHTS_IN_CACHE = 320_000
 """How many entries of the graph a CPU works on at a time."""
@@ -35,15 +36,28 @@ class JointGraph(nn.Module):
         return ((2 * self.prior * torch.sigmoid(query * (2 / self.width**0.5) @ key.mT)).to(query.dtype),)
 
 
-def mix_joints(graph: Tensor, features: Tensor) -> Tensor:
-    """Apply each head of `graph` `(B, heads, J, J)` to its share of the channels of vectors or scalars."""
+def mix_joints(graph: Tensor | EdgeList, features: Tensor) -> Tensor:
+    """Apply each head of `graph` `(B, heads, J, J)` to its share of the channels of vectors or scalars.
+
+    On an `EdgeList` it is a mean over the neighbours, and the edges' features, if any, are the heads' weights.
+    """
+    if isinstance(graph, EdgeList):
+        sent = graph.sent(features)
+        if graph.features is None:
+            return graph.mean(sent)
+        weights = graph.features.repeat_interleave(_share(features, graph.features.shape[-1]), dim=-1)
+        return graph.mean(sent * (weights if weights.ndim == sent.ndim else weights.unsqueeze(-2)))
     batch, heads, joints, _ = graph.shape
+    axes = 3 if features.ndim == 4 else 1
+    by_head = features.reshape(batch, joints, axes, heads, _share(features, heads)).permute(0, 3, 1, 2, 4)
+    mixed = (graph @ by_head.flatten(3)).view(by_head.shape)
+    return mixed.permute(0, 2, 3, 1, 4).reshape(features.shape)
+
+
+def _share(features: Tensor, heads: int) -> int:
     if features.shape[-1] % heads:
         raise ValueError(
             f"the graph's {heads} heads cannot share {features.shape[-1]} channels equally; "
             f"a GatedCell needs channels that are a multiple of {heads}, and features of {2 * heads}"
         )
-    axes = 3 if features.ndim == 4 else 1
-    by_head = features.reshape(batch, joints, axes, heads, features.shape[-1] // heads).permute(0, 3, 1, 2, 4)
-    mixed = (graph @ by_head.flatten(3)).view(by_head.shape)
-    return mixed.permute(0, 2, 3, 1, 4).reshape(features.shape)
+    return features.shape[-1] // heads

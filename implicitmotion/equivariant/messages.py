@@ -1,12 +1,14 @@
 """EqMotion's exchanges between joints: who interacts with whom, and what passes between them."""
 
+from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from implicitmotion.equivariant.edge_list import EdgeList
 from implicitmotion.equivariant.mlp import MLP
-from implicitmotion.equivariant.pairs import PairMLP, Pairs
+from implicitmotion.equivariant.pairs import ListedPairs, PairMLP, Pairs
 from implicitmotion.equivariant.state import CATEGORIES, State
 
 ACTIVE_CATEGORIES = 2
@@ -48,11 +50,16 @@ class MessagePassing(nn.Module):
 
     - vectors (step 2): `mean of MLP'(sum over k of c_ijk MLP'_k(e_ij)) (G_i - G_j)`
     - scalars (step 5): `MLP([h_i; mean of MLP'(e_ij)])`, or zero if `update_scalars` is off.
+
+    The graph holds c: `(B, J, J, 4)`, or an `EdgeList`, whose features `(B, E, 4)` are equal shares if it has none.
+    An edge list needs no `joints`.
     """
 
-    def __init__(self, joints: int, channels: int, features: int, *, update_scalars: bool = True) -> None:
+    def __init__(
+        self, joints: int | None, channels: int, features: int, *, update_scalars: bool = True
+    ) -> None:
         super().__init__()
-        self.pairs = Pairs(joints)
+        self.pairs = None if joints is None else Pairs(joints)
         self.categories = nn.ModuleList(
             PairMLP(features, channels, channels) for _ in range(ACTIVE_CATEGORIES)
         )
@@ -60,15 +67,28 @@ class MessagePassing(nn.Module):
         self.edge = PairMLP(features, channels, features) if update_scalars else None
         self.node = MLP(2 * features, features, features) if update_scalars else None
 
-    def forward(self, state: State, graph: Tensor) -> State:
+    def forward(self, state: State, graph: Tensor | EdgeList) -> State:
         vectors, scalars = state
-        pull, *heard = self.pairs.in_chunks(self._exchange, vectors, scalars, graph)
+        if isinstance(graph, EdgeList):
+            shares = (
+                vectors.new_full((CATEGORIES,), 1 / CATEGORIES) if graph.features is None else graph.features
+            )
+            if shares.shape[-1] < ACTIVE_CATEGORIES:
+                raise ValueError(
+                    f"expected edge features with {CATEGORIES} categories, got {shares.shape[-1]}"
+                )
+            pull, *heard = self._exchange(ListedPairs(graph), vectors, scalars, shares)
+        elif self.pairs is None:
+            raise ValueError("with joints=None the graph must be an EdgeList, from `neighbours`")
+        else:
+            pull, *heard = self.pairs.in_chunks(partial(self._exchange, self.pairs), vectors, scalars, graph)
         if self.node is None:
             return pull, torch.zeros_like(scalars)
         return pull, self.node(torch.cat([scalars, *heard], dim=-1))
 
-    def _exchange(self, vectors: Tensor, scalars: Tensor, graph: Tensor) -> tuple[Tensor, ...]:
-        pairs = self.pairs
+    def _exchange(
+        self, pairs: Pairs | ListedPairs, vectors: Tensor, scalars: Tensor, graph: Tensor
+    ) -> tuple[Tensor, ...]:
         distances = pairs.distances(vectors)
         first, second = (cast(PairMLP, mlp).over(pairs, scalars, distances) for mlp in self.categories)
         graph = graph.to(first.dtype)

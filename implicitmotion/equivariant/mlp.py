@@ -36,7 +36,7 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, activated: b
 
 
 def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    # The kernel has no derivative in either mode, and bfloat16 products go to oneDNN anyway.
+    # The kernel has no derivative in either mode and no vmap rule, and bfloat16 products go to oneDNN anyway.
     if torch.is_grad_enabled() or torch.compiler.is_compiling() or x.numel() < FUSE_FROM:
         return False
     return (
@@ -44,5 +44,9 @@ def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
         and not torch.is_autocast_enabled("cpu")
         and x.dtype == weight.dtype == torch.float32
         and torch.backends.mkldnn.is_available()
-        and all(tensor is None or unpack_dual(tensor).tangent is None for tensor in (x, weight, bias))
+        and all(tensor is None or _is_plain(tensor) for tensor in (x, weight, bias))
     )
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return torch.func.debug_unwrap(tensor) is tensor and unpack_dual(tensor).tangent is None

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn.functional import pad
 
+from implicitmotion.equivariant.edge_list import EdgeList
+
 State = tuple[Tensor, Tensor]
 """Vectors G `(B, J, 3, C)`, which turn with the body, and scalars H `(B, J, D)`, which do not."""
 
@@ -22,8 +24,8 @@ class Condition(NamedTuple):
     """X_G, `(B, J, 3, C)`."""
     scalars: Tensor
     """X_H, `(B, J, D)`."""
-    graph: Tensor
-    """X_C, invariant: a `JointGraph`'s `(B, heads, J, J)` or an `InteractionGraph`'s `(B, J, J, 4)`."""
+    graph: Tensor | EdgeList
+    """X_C, invariant: a `JointGraph`'s `(B, heads, J, J)`, an `InteractionGraph`'s `(B, J, J, 4)`, or edges."""
     velocities: Tensor | None = None
     """U, `(B, J, 3, C)`, from an encoder that keeps the velocities apart from X_G."""
     axes: Tensor | None = None
@@ -31,22 +33,33 @@ class Condition(NamedTuple):
     mask: Tensor | None = None
     """A dropout mask `(B, 1, hidden)`, the same in every iteration, for the cells that take one."""
 
-    def weights(self) -> Tensor:
-        """The graph as `(B, heads, J, J)`, for `mix_joints`. Each category becomes a head that averages."""
-        if not self._has_categories():
+    def weights(self) -> Tensor | EdgeList:
+        """The graph for `mix_joints`: edges, or `(B, heads, J, J)`. Each category becomes a head that averages."""
+        if isinstance(self.graph, EdgeList) or not self._are_categories(self.graph):
             return self.graph
         return self.graph.movedim(-1, 1) * (CATEGORIES / self.graph.shape[1])
 
-    def categories(self) -> Tensor:
-        """The graph as shares `(B, J, J, 4 or more)`, for `MessagePassing`. Heads become a softmax's logits."""
-        if self._has_categories():
+    def categories(self) -> Tensor | EdgeList:
+        """The graph for `MessagePassing`: edges, or shares `(B, J, J, 4 or more)`. Heads become their logits."""
+        if isinstance(self.graph, EdgeList) or self._are_categories(self.graph):
             return self.graph
         logits = self.graph.movedim(1, -1)
-        return pad(logits, (0, max(CATEGORIES - logits.shape[-1], 0))).softmax(-1)
+        missing = CATEGORIES - logits.shape[-1]
+        return (pad(logits, (0, missing)) if missing > 0 else logits).softmax(-1)
 
-    def _has_categories(self) -> bool:
+    def present(self) -> Tensor | None:
+        """`(B, J)`, False for a joint that only pads the batch; None where there can be none."""
+        return self.graph.mask if isinstance(self.graph, EdgeList) else None
+
+    def masked(self, state: State) -> State:
+        """`state` with zero for padding, which then counts in no residual and spoils no gradient."""
+        if not isinstance(self.graph, EdgeList):
+            return state
+        return self.graph.masked(state[0]), self.graph.masked(state[1])
+
+    def _are_categories(self, graph: Tensor) -> bool:
         joints = self.vectors.shape[1]
         # Four heads on four joints have the same shape, but only the paper's encoder also gives velocities.
-        return self.graph.shape[1:] == (joints, joints, CATEGORIES) and (
+        return graph.shape[1:] == (joints, joints, CATEGORIES) and (
             joints != CATEGORIES or self.velocities is not None
         )

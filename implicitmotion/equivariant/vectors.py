@@ -6,9 +6,13 @@ from torch import Tensor, nn
 from implicitmotion.equivariant.mlp import dense
 
 
-def centroid(vectors: Tensor) -> Tensor:
-    """The papers' bar: the mean over joints and channels, `(B, 1, 3, 1)`."""
-    return vectors.mean(-3, keepdim=True).mean(-1, keepdim=True)
+def centroid(vectors: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The papers' bar: the mean over channels and over the joints in `mask` `(B, J)`, as `(B, 1, 3, 1)`."""
+    if mask is None:
+        return vectors.mean(-3, keepdim=True).mean(-1, keepdim=True)
+    mask = mask[..., None, None]
+    total = torch.where(mask, vectors, 0).sum(-3, keepdim=True).mean(-1, keepdim=True)
+    return total / mask.sum(-3, keepdim=True).clamp_min(1)
 
 
 def lengths(vectors: Tensor) -> Tensor:
@@ -56,9 +60,9 @@ class VectorGate(nn.Module):
         super().__init__()
         self.linear = nn.Linear(features, channels)
 
-    def forward(self, vectors: Tensor, scalars: Tensor) -> Tensor:
+    def forward(self, vectors: Tensor, scalars: Tensor, mask: Tensor | None = None) -> Tensor:
         gates = nn.functional.silu(self.linear(scalars))
-        return vectors + gates.unsqueeze(-2) * (vectors - centroid(vectors))
+        return vectors + gates.unsqueeze(-2) * (vectors - centroid(vectors, mask))
 
 
 class VectorReLU(nn.Module):
@@ -72,8 +76,8 @@ class VectorReLU(nn.Module):
         self.query = VectorLinear(channels, channels)
         self.key = VectorLinear(channels, channels)
 
-    def forward(self, vectors: Tensor) -> Tensor:
-        centre = centroid(vectors)
+    def forward(self, vectors: Tensor, mask: Tensor | None = None) -> Tensor:
+        centre = centroid(vectors, mask)
         centred = vectors - centre
         query, key = self.query(centred), self.key(centred)
         overlap = (query * key).sum(-2, keepdim=True).clamp_max(0)
@@ -88,3 +92,11 @@ def limit_lengths(vectors: Tensor, limit: float) -> Tensor:
 def compress(products: Tensor) -> Tensor:
     """`s / sqrt(1 + |s|)`, which makes an inner product grow like a length."""
     return products * torch.rsqrt(1 + products.abs())
+
+
+def bounded(state: Tensor, axes: int) -> Tensor:
+    """Keep the root mean square over the last `axes` axes, which are one joint's, under 2.
+
+    Unbounded, a state learns a huge constant part, which shrinks the relative residual without converging.
+    """
+    return state * torch.rsqrt(1 + state.square().mean(tuple(range(-axes, 0)), keepdim=True) / 4)

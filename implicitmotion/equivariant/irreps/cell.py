@@ -8,6 +8,7 @@ from e3nn import o3
 from e3nn.nn import Gate
 from torch import Tensor, nn
 
+from implicitmotion.equivariant.edge_list import EdgeList, neighbours
 from implicitmotion.equivariant.irreps.conversion import check_width
 from implicitmotion.equivariant.irreps.regularisers import IrrepsDropout, IrrepsNorm
 from implicitmotion.equivariant.mlp import MLP
@@ -18,19 +19,20 @@ STATE_SHARE = 0.3
 
 
 class Edges(NamedTuple):
-    """The geometry between receiver i and sender j, computed once for a solve."""
+    """The geometry of each edge, computed once for a solve."""
 
     harmonics: Tensor
-    """`(B, N, N, (lmax + 1)^2)`."""
+    """`(B, E, (lmax + 1)^2)`."""
     weights: Tensor
-    """`(B, N, N, paths)`, invariant, and zero from a particle to itself."""
+    """`(B, E, paths)`, invariant."""
+    graph: EdgeList
 
 
 class IrrepsCell(nn.Module):
     """`cell(state, injected, edges) -> state`, with `state` and `injected` `(B, N, irreps.dim)`.
 
     With `x = injected + 0.3 state` and the spherical harmonics Y up to `lmax`, the message
-    `m_i = sum over j != i of x_j (x) Y(r_i - r_j)` is a tensor product whose paths are weighted by a learned
+    `m_i = sum over neighbours j of x_j (x) Y(r_i - r_j)` is a tensor product whose paths are weighted by a learned
     function of the distance. The next state is `norm(gate(linear([x; m])))`. All of it is smooth, for
     coincident particles too, so second derivatives exist. `length` is a typical distance between particles.
 
@@ -53,9 +55,10 @@ class IrrepsCell(nn.Module):
         self.irreps = irreps = o3.Irreps(irreps)
         if not irreps.count("0e") or irreps[0].ir != o3.Irrep("0e") or irreps[1:].count("0e"):
             raise ValueError(f"expected irreps whose scalars (0e) are the first term, got {irreps}")
-        self.length, self.edge_features = length, edge_features
-        self.harmonics = o3.Irreps.spherical_harmonics(lmax)
-        self.product = _channelwise_product(irreps, self.harmonics)
+        # torch.compile cannot read an Irreps, so forward uses only plain numbers.
+        self.width, self.length, self.edge_features = irreps.dim, length, edge_features
+        self.harmonics = o3.SphericalHarmonics(list(range(lmax + 1)), False, "component")
+        self.product = _channelwise_product(irreps, self.harmonics.irreps_out)
         self.radial = MLP(RADIAL_FUNCTIONS + edge_features, 32, self.product.weight_numel)
         gated = irreps[1:]
         gates = [(gated.num_irreps, "0e")] if gated else []
@@ -64,27 +67,41 @@ class IrrepsCell(nn.Module):
         self.norm = IrrepsNorm(irreps, softening=1.0)
         self.dropout = nn.Identity() if dropout is None else IrrepsDropout(irreps, dropout)
 
-    def edges(self, positions: Tensor, features: Tensor | None = None) -> Edges:
-        """From `positions` `(B, N, 3)` and optional invariant `features` `(B, N, N, edge_features)`."""
-        if positions.ndim != 3 or positions.shape[-1] != 3:
-            raise ValueError(f"expected positions (B, N, 3), got {tuple(positions.shape)}")
-        offsets = (positions.unsqueeze(2) - positions.unsqueeze(1)) / self.length
-        features = offsets[..., :0] if features is None else features
-        if features.shape != (expected := (*offsets.shape[:3], self.edge_features)):
-            raise ValueError(f"expected edge features {expected}, got {tuple(features.shape)}")
+    def edges(
+        self, positions: Tensor, features: Tensor | None = None, graph: EdgeList | None = None
+    ) -> Edges:
+        """The geometry that `forward` reads.
+
+        Args:
+            positions: `(B, N, 3)`, or `(N, 3)` for one graph.
+            features: Invariants for each pair, `(B, N, N, edge_features)` with the receiver first, or for each
+                edge, `(B, E, edge_features)`. By default the graph's.
+            graph: From `neighbours`, for an edge list, a cutoff or padding. By default all pairs.
+        """
+        graph = neighbours(positions) if graph is None else graph
+        offsets = graph.offsets(positions) / self.length
+        if features is not None:
+            if features.shape[:-1] == (*graph.mask.shape, graph.mask.shape[-1]):
+                pairs = graph.receivers * graph.mask.shape[-1] + graph.senders
+                pairs = pairs.unsqueeze(-1).expand(*pairs.shape, features.shape[-1])
+                features = features.flatten(-3, -2).gather(-2, pairs)
+            graph = graph.with_features(features)
+        if (given := 0 if graph.features is None else graph.features.shape[-1]) != self.edge_features:
+            raise ValueError(f"the cell was built for {self.edge_features} edge features, but got {given}")
         # Nearness falls from 1 to 0, and offset * nearness is a direction that fades out at zero distance.
         nearness = (1 + offsets.square().sum(-1, keepdim=True)).rsqrt()
-        harmonics = o3.spherical_harmonics(self.harmonics, offsets * nearness, False, "component")
         waves = torch.cos(math.pi * nearness * torch.arange(1, RADIAL_FUNCTIONS + 1, device=positions.device))
-        others = ~torch.eye(positions.shape[1], dtype=torch.bool, device=positions.device).unsqueeze(-1)
-        return Edges(harmonics, self.radial(torch.cat([waves, features], dim=-1)) * nearness * others)
+        radial = self.radial(waves if graph.features is None else torch.cat([waves, graph.features], dim=-1))
+        return Edges(self.harmonics(offsets * nearness), radial * nearness, graph)
 
     def forward(self, state: Tensor, injected: Tensor, edges: Edges) -> Tensor:
-        check_width(state, self.irreps)
-        check_width(injected, self.irreps)
-        features = injected + STATE_SHARE * state
-        messages = self.product(features.unsqueeze(1), edges.harmonics, edges.weights).sum(2)
-        return self.dropout(self.norm(self.gate(self.linear(torch.cat([features, messages], dim=-1)))))
+        check_width(state, self.width)
+        check_width(injected, self.width)
+        graph = edges.graph
+        features = graph.masked(injected + STATE_SHARE * state)
+        messages = graph.sum(self.product(graph.sent(features), edges.harmonics, edges.weights))
+        update = self.norm(self.gate(self.linear(torch.cat([features, messages], dim=-1))))
+        return graph.masked(self.dropout(update))
 
 
 def _channelwise_product(irreps: o3.Irreps, harmonics: o3.Irreps) -> o3.TensorProduct:

@@ -30,7 +30,7 @@ def to_irreps(vectors: Tensor, scalars: Tensor) -> Tensor:
 def from_irreps(features: Tensor, irreps: Irreps | str) -> State:
     """The vectors (1o) and scalars (0e) among `features`, in order. Other irreps have no place in a state."""
     irreps = Irreps(irreps)
-    check_width(features, irreps)
+    check_width(features, irreps.dim)
     blocks = features.split([entry.dim for entry in irreps], dim=-1)
 
     def gather(wanted: str) -> Tensor:
@@ -40,6 +40,8 @@ def from_irreps(features: Tensor, irreps: Irreps | str) -> State:
     return gather("1o").unflatten(-1, (irreps.count("1o"), 3)).mT, gather("0e")
 
 
-def check_width(features: Tensor, irreps: Irreps) -> None:
-    if features.shape[-1:] != (irreps.dim,):
-        raise ValueError(f"expected features (..., {irreps.dim}) for {irreps}, got {tuple(features.shape)}")
+def check_width(features: Tensor, width: int) -> None:
+    if features.shape[-1:] != (width,):
+        raise ValueError(
+            f"expected features (..., {width}), as wide as the irreps, got {tuple(features.shape)}"
+        )

@@ -31,12 +31,12 @@ class IrrepsNorm(nn.Module):
         self.register_buffer("channel", _channel_of_each_component(self.irreps), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        check_width(features, self.irreps)
+        check_width(features, self.channel.shape[0])
         terms = [
             term * (self.softening + term.square().mean(-1, keepdim=True)).rsqrt()
             for term in features.split(self.widths, dim=-1)
         ]
-        return torch.cat(terms, dim=-1) * self.gain[self.channel]
+        return torch.cat(terms, dim=-1) * self.gain.index_select(0, self.channel)
 
 
 class IrrepsDropout(nn.Module):
@@ -55,9 +55,10 @@ class IrrepsDropout(nn.Module):
         if not isinstance(dropout, nn.Module):
             raise ValueError(f"expected a dropout module, such as layers.Dropout(0.1), got {dropout!r}")
         self.irreps, self.dropout = Irreps(irreps), dropout
+        self.channels = self.irreps.num_irreps
         self.register_buffer("channel", _channel_of_each_component(self.irreps), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        check_width(features, self.irreps)
-        mask = self.dropout(features.new_ones(*features.shape[:-1], self.irreps.num_irreps))
-        return features * mask[..., self.channel]
+        check_width(features, self.channel.shape[0])
+        mask = self.dropout(features.new_ones(*features.shape[:-1], self.channels))
+        return features * mask.index_select(-1, self.channel)
