@@ -1,4 +1,4 @@
-"""The skeletons of CMU, Human3.6M and 3DPW, which their files do not carry."""
+"""The skeletons of data sets and pose estimators, which their files do not carry."""
 
 from dataclasses import dataclass
 
@@ -112,3 +112,44 @@ _SMPL_NAMES = (
 SMPL = Skeleton(
     _SMPL_NAMES.split(), [-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19, 20, 21]
 )
+
+
+def _layout(names: str, parents: list[int]) -> Skeleton:
+    return Skeleton(names.split(), parents)
+
+
+def _pairs(parts: str) -> str:
+    return " ".join(f"left_{part} right_{part}" for part in parts.split())
+
+
+# COCO and MediaPipe have no point on the spine, so the face and each side of the body are trees of their own.
+LAYOUTS = {
+    "h36m17": _layout(
+        "pelvis right_hip right_knee right_ankle left_hip left_knee left_ankle spine neck nose head "
+        "left_shoulder left_elbow left_wrist right_shoulder right_elbow right_wrist",
+        [-1, 0, 1, 2, 0, 4, 5, 0, 7, 8, 9, 8, 11, 12, 8, 14, 15],
+    ),
+    "coco17": _layout(
+        "nose " + _pairs("eye ear shoulder elbow wrist hip knee ankle"),
+        [-1, 0, 0, 1, 2, 11, 12, 5, 6, 7, 8, -1, -1, 11, 12, 13, 14],
+    ),
+    "mediapipe33": _layout(
+        "nose left_eye_inner left_eye left_eye_outer right_eye_inner right_eye right_eye_outer left_ear "
+        "right_ear mouth_left mouth_right "
+        + _pairs("shoulder elbow wrist pinky index thumb hip knee ankle heel foot_index"),
+        [
+            *(-1, 0, 1, 2, 0, 4, 5, 3, 6, 0, 0),
+            *(23, 24, 11, 12, 13, 14, 15, 16, 15, 16, 15, 16),
+            *(-1, -1, 23, 24, 25, 26, 27, 28, 27, 28),
+        ],
+    ),
+    "smpl22": SMPL.subset(range(22)),
+    "smpl24": SMPL,
+    "ntu25": _layout(
+        "SpineBase SpineMid Neck Head ShoulderLeft ElbowLeft WristLeft HandLeft ShoulderRight ElbowRight "
+        "WristRight HandRight HipLeft KneeLeft AnkleLeft FootLeft HipRight KneeRight AnkleRight FootRight "
+        "SpineShoulder HandTipLeft ThumbLeft HandTipRight ThumbRight",
+        [-1, 0, 20, 2, 20, 4, 5, 6, 20, 8, 9, 10, 0, 12, 13, 14, 0, 16, 17, 18, 1, 7, 6, 11, 10],
+    ),
+}
+"""The names and trees of the joint orders that pose estimators write."""

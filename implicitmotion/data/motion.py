@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,13 @@ class Motion:
 
     def crop(self, start: int = 0, stop: int | None = None) -> Motion:
         """Frames `start` to `stop`, as in a slice."""
-        return Motion(self.positions[start:stop], self.fps, self.skeleton, self.units)
+        return self._frames(slice(start, stop), self.fps)
+
+    def _frames(self, frames: slice, fps: float) -> Motion:
+        source = self.source
+        if source is not None and len(source.values) == len(self):
+            source = replace(source, values=source.values[frames])
+        return Motion(self.positions[frames], fps, self.skeleton, self.units, source)
 
     def to_units(self, units: str) -> Motion:
         """The same motion in another unit of length."""
@@ -112,10 +118,37 @@ class Motion:
         """
         step = self.fps / check_rate(fps)
         if same_rate(step, round(step)):
-            return Motion(self.positions[:: round(step)], fps, self.skeleton, self.units)
+            return self._frames(slice(None, None, round(step)), fps)
         count = max(0, math.floor((len(self) - 1) / step + 1e-6) + 1)
         times = torch.arange(count, dtype=torch.float64) * step
-        return Motion(_interpolate(self.positions, times), fps, self.skeleton, self.units)
+        return Motion(
+            _interpolate(self.positions, times), fps, self.skeleton, self.units, self.crop(0, 1).source
+        )
+
+    def bridge(self, seconds: float) -> Motion:
+        """The same motion with every gap of at most `seconds` filled in.
+
+        A gap becomes the line between its ends. At either end of the clip, where it has only one, the joint
+        keeps the velocity that it had there.
+        """
+        gaps, count = self.gaps, len(self)
+        if not gaps.any():
+            return self
+        frames = torch.arange(count, device=gaps.device)[:, None].expand_as(gaps)
+        before = frames.masked_fill(gaps, -1).cummax(0).values
+        after = frames.masked_fill(gaps, count).flip(0).cummin(0).values.flip(0)
+        leading, trailing = before < 0, after == count
+        short = gaps & (after - before - 1 <= max(seconds * self.fps + 1e-6, 0)) & ~(leading & trailing)
+        # The velocity is taken over a few frames, since a tracker's noise would swamp that of one.
+        span = max(1, round(self.fps / 15))
+        first = torch.where(trailing, after.gather(0, (before - span).clamp_min(0)), before)
+        last = torch.where(leading, before.gather(0, (after + span).clamp_max(count - 1)), after)
+        first, last = torch.where(leading, after, first), torch.where(trailing, before, last)
+        joints = torch.arange(gaps.shape[1], device=gaps.device)
+        a, b = (self.positions[end.clamp(0, count - 1), joints] for end in (first, last))
+        line = a + (b - a) * ((frames - first).to(a) / (last - first).clamp_min(1))[..., None]
+        positions = torch.where(short[..., None], line, self.positions)
+        return Motion(positions, self.fps, self.skeleton, self.units, self.source)
 
 
 def _interpolate(positions: Tensor, times: Tensor) -> Tensor:

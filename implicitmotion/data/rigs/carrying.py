@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from implicitmotion.data.rigs.matching import lineage
+from implicitmotion.data.rigs.chains import lineage
 from implicitmotion.data.skeleton import Skeleton
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from implicitmotion.data.rigs.chains import lineage
 from implicitmotion.data.rigs.humanoid import ANKLES, HIPS, HUMANOID
-from implicitmotion.data.rigs.matching import lineage
 from implicitmotion.data.skeleton import Skeleton
 
 LOWER_BODY, UPPER_BODY, WORLD = range(3)

@@ -1,43 +1,184 @@
-"""Finding a model's joints on someone else's rig."""
+"""Finding a model's joints on someone else's rig or marker set."""
 
 import json
 import os
-from collections import Counter
-from collections.abc import Mapping
-from itertools import pairwise, product
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
+from implicitmotion.data.bodies import LAYOUTS
+from implicitmotion.data.motion import Motion
+from implicitmotion.data.rigs.chains import find_roles, lineage
 from implicitmotion.data.rigs.humanoid import HUMANOID
-from implicitmotion.data.rigs.vocabulary import RANKS, JointName, parse_names
+from implicitmotion.data.rigs.landmarks import (
+    JOINTS,
+    RECIPES,
+    RIDES_ON,
+    SKIN,
+    Anatomy,
+    Weights,
+    read_landmarks,
+)
+from implicitmotion.data.rigs.people import choose_person, find_people
+from implicitmotion.data.rigs.vocabulary import parse_names
 from implicitmotion.data.sides import Side
 from implicitmotion.data.skeleton import Skeleton
 
-JointMapping = Mapping[str, str] | str | os.PathLike[str]
-"""The rig's name for some or all of a model's joints, or the path of a JSON file that holds them."""
+__all__ = [
+    "JointMapping",
+    "Match",
+    "find_joints",
+    "lineage",
+    "match_humanoid",
+    "match_joints",
+    "read_mapping",
+]
 
-_SIDES: tuple[Side, ...] = ("left", "right")
-_LIMBS = (("hip", "knee", "ankle"), ("shoulder", "elbow", "wrist"))
-_CANDIDATES = 6  # for each part of a limb; bounds the search on rigs with hundreds of helper joints
+JointMapping = Mapping[str, str | Sequence[str]] | str | os.PathLike[str]
+"""The rig's point, or points to average, for some of a model's joints; or the path of such a JSON file."""
 
-# An Acclaim skeleton names bones, and a joint of ours is a bone's far end: "lfemur" is the knee.
-_ACCLAIM_LIMBS = ("hipjoint", "femur", "tibia", "clavicle", "humerus", "wrist")
-_ACCLAIM = {"pelvis": "root", "head": "upperneck"} | {
-    f"{side}_{part}": side[0] + bone
-    for side in _SIDES
-    for part, bone in zip(_LIMBS[0] + _LIMBS[1], _ACCLAIM_LIMBS, strict=True)
-}
+_SEGMENTS = {"thigh", "shank", "foot", "upper arm", "forearm", "hand"}
 
 
-def read_mapping(path: str | os.PathLike[str]) -> dict[str, str]:
-    """Read a JSON object such as `{"left_knee": "Bone.014"}`: the rig's names for a model's joints."""
-    expected = 'expected a JSON object such as {"left_knee": "name of that joint in the rig"}'
+@dataclass(frozen=True, eq=False)
+class Match:
+    """How each joint of a model follows from the points of a rig.
+
+    Attributes:
+        wanted: the model's skeleton.
+        rig: the clip's skeleton.
+        sources: for each wanted joint, the weight of each of the rig's points, by index. They sum to 1.
+    """
+
+    wanted: Skeleton
+    rig: Skeleton
+    sources: tuple[Weights, ...]
+
+    @cached_property
+    def points(self) -> list[list[int]]:
+        """The rig's indices behind each wanted joint, the heaviest first."""
+        return [sorted(weights, key=lambda point: -abs(weights[point])) for weights in self.sources]
+
+    @cached_property
+    def used(self) -> list[int]:
+        """Every index in `points`, once."""
+        return list(dict.fromkeys(point for points in self.points for point in points))
+
+    @cached_property
+    def derived(self) -> list[int]:
+        """The wanted joints that are no point of the rig."""
+        return [joint for joint, points in enumerate(self.points) if len(points) != 1]
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """`(Jm, J)` float64: `sources` as a matrix."""
+        matrix = torch.zeros(len(self.wanted), len(self.rig), dtype=torch.float64)
+        for row, weights in zip(matrix, self.sources, strict=True):
+            row[list(weights)] = matrix.new_tensor(list(weights.values()))
+        return matrix
+
+    @cached_property
+    def _terms(self) -> tuple[Tensor, Tensor]:
+        # Each row is padded with its own first point, so that a gap elsewhere cannot spread to it.
+        width = max(map(len, self.points))
+        index = torch.tensor([points + points[:1] * (width - len(points)) for points in self.points])
+        return index, self.weights.gather(1, index)
+
+    def take(self, positions: Tensor) -> Tensor:
+        """The model's joints `(..., Jm, 3)` from the rig's `(..., J, 3)`. A gap in any source is a gap."""
+        index, weights = self._terms
+        index = index.to(positions.device)
+        first = positions.index_select(-2, index[:, 0])
+        if not self.derived:
+            return first
+        offsets = positions[..., index, :] - first[..., None, :]
+        return first + (offsets * weights.to(positions)[..., None]).sum(-2)
+
+    def names(self) -> dict[str, list[str]]:
+        """The names of the points behind each wanted joint."""
+        pairs = zip(self.wanted.names, self.points, strict=True)
+        return {name: [self.rig.names[point] for point in points] for name, points in pairs}
+
+    def jointed(self) -> tuple[Skeleton, list[int]]:
+        """The rig with the derived joints after its own, and each wanted joint's index in that.
+
+        On a humanoid, each loose point whose name gives its place hangs from the joint that carries it.
+        """
+        extra = {joint: len(self.rig) + count for count, joint in enumerate(self.derived)}
+        joints = [extra[joint] if joint in extra else points[0] for joint, points in enumerate(self.points)]
+        parents = [*self.rig.parents, *[-1] * len(extra)]
+        if self.wanted.names == HUMANOID.names:
+            place = dict(zip(HUMANOID.names, joints, strict=True))
+            people = [body for body in find_people(self.rig).values() if self.used[0] in body]
+            own = {*self.used, *(people[0] if people else range(len(self.rig)))}
+            above = {
+                ancestor for joint in joints if joint < len(self.rig) for ancestor in lineage(self.rig, joint)
+            }
+            for point, (side, landmark) in enumerate(read_landmarks(self.rig.names)):
+                if landmark in RIDES_ON and point in own and parents[point] < 0 and point not in above:
+                    parents[point] = place.get(
+                        RIDES_ON[landmark], place.get(f"{side}_{RIDES_ON[landmark]}", -1)
+                    )
+        names = [*self.rig.names, *(f"\0{self.wanted.names[joint]}" for joint in extra)]
+        return Skeleton(names, parents), joints
+
+
+def read_mapping(path: str | os.PathLike[str]) -> dict[str, str | list[str]]:
+    """Read a JSON object such as `{"left_knee": "Bone.014", "head": ["LFHD", "RBHD"]}`."""
+    expected = (
+        'expected a JSON object such as {"left_knee": "its name in the rig", "head": ["one", "another"]}'
+    )
     try:
         mapping = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a joint mapping ({error}); {expected}.") from None
-    if not isinstance(mapping, dict) or not all(isinstance(name, str) for name in mapping.values()):
+    if not isinstance(mapping, dict) or not all(
+        isinstance(names, str | list) and all(isinstance(name, str) for name in names)
+        for names in mapping.values()
+    ):
         raise ValueError(f"{path} is not a joint mapping; {expected}.")
     return mapping
+
+
+def find_joints(wanted: Skeleton, rig: Motion | Skeleton, mapping: JointMapping | None = None) -> Match:
+    """Find every wanted joint on a rig, or raise a ValueError that names those it lacks.
+
+    `mapping` has the last word. Other joints match by their exact names. If all wanted joints are among
+    `HUMANOID`'s, they match by their role on the body, and are derived from other points where anatomy
+    allows. Given a `Motion`, points that it never shows are passed over if others can serve.
+
+    >>> names = [f"{side}_{part}" for side in ("left", "right") for part in JOINTS] + ["nose"]
+    >>> find_joints(HUMANOID, Skeleton(names, [-1] * 13)).names()["pelvis"]
+    ['left_hip', 'right_hip']
+    """
+    if isinstance(rig, Skeleton):
+        return _match(wanted, rig, mapping, range(len(rig)))
+    seen = (~rig.gaps.all(0)).nonzero()[:, 0].tolist()
+    try:
+        return _match(wanted, rig.skeleton, mapping, seen)
+    except ValueError:
+        return _match(wanted, rig.skeleton, mapping, range(len(rig.skeleton)))
+
+
+def to_humanoid(motion: Motion, mapping: JointMapping | None = None) -> Motion:
+    """The same frames on `HUMANOID`'s fourteen joints, as `find_joints` finds them."""
+    return Motion(
+        find_joints(HUMANOID, motion, mapping).take(motion.positions), motion.fps, HUMANOID, motion.units
+    )
+
+
+def match_joints(wanted: Skeleton, rig: Skeleton, mapping: JointMapping | None = None) -> list[int]:
+    """The rig's index for each wanted joint: `find_joints` with nothing derived."""
+    match = _match(wanted, rig, mapping, range(len(rig)), single=True)
+    if match.derived:
+        raise ValueError(
+            f"The mapping gives {wanted.names[match.derived[0]]} several points; here it needs one."
+        )
+    return match.used
 
 
 def match_humanoid(skeleton: Skeleton, mapping: JointMapping | None = None) -> list[int]:
@@ -55,149 +196,78 @@ def match_humanoid(skeleton: Skeleton, mapping: JointMapping | None = None) -> l
     return match_joints(HUMANOID, skeleton, mapping)
 
 
-def match_joints(wanted: Skeleton, rig: Skeleton, mapping: JointMapping | None = None) -> list[int]:
-    """The rig's index for each wanted joint, or a ValueError that names those it lacks.
-
-    `mapping` has the last word. Other joints match by their exact names, or by their role on the body
-    if all wanted joints are among `HUMANOID`'s.
-    """
+def _match(
+    wanted: Skeleton,
+    rig: Skeleton,
+    mapping: JointMapping | None,
+    usable: Collection[int],
+    single: bool = False,
+) -> Match:
     given = dict(mapping) if isinstance(mapping, Mapping) else read_mapping(mapping) if mapping else {}
     if unknown := [name for name in given if name not in wanted.names]:
         raise ValueError(
             f"The mapping has keys {unknown}; its keys must be the model's joints "
             f"({', '.join(wanted.names)}) and its values the rig's names for them."
         )
-    chosen = dict(zip(given, rig.indices(given.values()), strict=True))
-    found = {name: joint for joint, name in enumerate(rig.names)}
+    chosen = {}
+    for name, points in given.items():
+        indices = dict.fromkeys(rig.indices([points] if isinstance(points, str) else points))
+        chosen[name] = {index: 1 / len(indices) for index in indices}
+    found = {rig.names[joint]: {joint: 1.0} for joint in usable}
     if set(wanted.names) <= set(HUMANOID.names):
         # Roles outrank equal names here, since a rig's "left_shoulder" may be its collar.
-        found |= _humanoid_roles(rig, chosen)
+        found |= _humanoid_roles(rig, chosen, set(usable), single)
     found |= chosen
-    if missing := [name for name in wanted.names if name not in found]:
+    if missing := [name for name in wanted.names if not found.get(name)]:
+        fitting = [name for name, layout in LAYOUTS.items() if len(layout) == len(rig)]
+        advice = f"If its {len(rig)} joints are in a standard order, give --layout {' or '.join(fitting)}. "
         raise ValueError(
-            f"The rig has no joint for {', '.join(missing)}, which the model needs. If it has them under "
-            f'other names, pass a mapping (--mapping FILE) such as {{"{missing[0]}": "its name there"}}. '
-            "Otherwise train a model on this skeleton."
+            f"The rig has no joint for {', '.join(missing)}, which the model needs. {advice if fitting else ''}"
+            f'If it has them under other names, pass a mapping (--mapping FILE) such as {{"{missing[0]}": '
+            '"its name there"}. Otherwise train a model on this skeleton.'
         )
-    matched = [found[name] for name in wanted.names]
-    [(joint, uses)] = Counter(matched).most_common(1)
-    if uses > 1:
-        rivals = [name for name in wanted.names if found[name] == joint]
-        raise ValueError(
-            f"The rig's joint {rig.names[joint]!r} stands for {' and '.join(rivals)}; "
-            "give each a joint of its own in the mapping."
-        )
-    return matched
+    owners: dict[int, str] = {}
+    for name in wanted.names:
+        point, *others = found[name]
+        if not others and owners.setdefault(point, name) != name:
+            raise ValueError(
+                f"The rig's joint {rig.names[point]!r} stands for {owners[point]} and {name}; "
+                "give each a joint of its own in the mapping."
+            )
+    return Match(wanted, rig, tuple(found[name] for name in wanted.names))
 
 
-def lineage(skeleton: Skeleton, joint: int) -> list[int]:
-    """`joint` and its ancestors, nearest first."""
-    line = []
-    while joint >= 0:
-        line.append(joint)
-        joint = skeleton.parents[joint]
-    return line
+def _humanoid_roles(
+    rig: Skeleton, chosen: dict[str, Weights], usable: set[int], single: bool
+) -> dict[str, Weights]:
+    """As many of HUMANOID's joints as can be found on one person, given those already `chosen`."""
+    mapped = {point for weights in chosen.values() for point in weights}
+    if people := find_people(rig):
+        # A mapping that names points of just one person has chosen that person.
+        named = {who: joints for who, joints in people.items() if mapped.intersection(joints)}
+        own = choose_person(named or people, None)
+        usable &= {*own, *(j for j, name in enumerate(rig.names) if ":" not in name and len(people) == 1)}
+
+    landmarks = read_landmarks(rig.names)
+    found = dict(chosen)
+    markers = max(rig.parents) < 0 and _is_marker_set(rig, landmarks, usable)
+    if not markers:
+        points = {name: next(iter(weights)) for name, weights in chosen.items() if len(weights) == 1}
+        found = {name: {joint: 1.0} for name, joint in find_roles(rig, points, usable).items()} | chosen
+    anatomy = Anatomy(rig.names, landmarks, usable)
+    for part in RECIPES:
+        sides: tuple[Side | None, ...] = ("left", "right") if part in JOINTS else (None,)
+        for side in sides if markers or part not in JOINTS else ():
+            name = f"{side}_{part}" if side else part
+            found[name] = found.get(name) or anatomy.derive(side, part, found, single)
+    return {name: weights for name, weights in found.items() if weights}
 
 
-def shared_lineage(skeleton: Skeleton, first: int, second: int) -> list[int]:
-    """The joints from which both descend, nearest first."""
-    others = set(lineage(skeleton, second))
-    return [joint for joint in lineage(skeleton, first) if joint in others]
-
-
-def _humanoid_roles(rig: Skeleton, chosen: dict[str, int]) -> dict[str, int]:
-    """As many of the roles as can be found, given those already `chosen`."""
-    if _is_acclaim(rig):
-        return dict(zip(_ACCLAIM, rig.indices(_ACCLAIM.values()), strict=True))
+def _is_marker_set(rig: Skeleton, landmarks: list[tuple[Side | None, str]], usable: set[int]) -> bool:
+    """Whether a point named for a thigh lies on its skin, and not at its top as in a rig of bones."""
+    present = {landmarks[point][1] for point in usable}
     names = parse_names(rig)
-    roles = dict(chosen)
-    for side, limb in product(_SIDES, _LIMBS):
-        keys = [f"{side}_{part}" for part in limb]
-        options = [
-            {chosen[key]: (0, 0, 0)} if key in chosen else _candidates(rig, names, side, part, roles)
-            for key, part in zip(keys, limb, strict=True)
-        ]
-        chain = _complete_chain(rig, names, side, _best_chain(rig, options))
-        roles |= {key: joint for key, joint in zip(keys, chain, strict=True) if joint is not None}
-    for role, find in (("pelvis", _find_pelvis), ("head", _find_head)):
-        if role not in roles and (joint := find(rig, names, roles)) is not None:
-            roles[role] = joint
-    return roles
-
-
-def _is_acclaim(rig: Skeleton) -> bool:
-    # A BVH file that keeps Acclaim's names has its joints at the bones' near ends, and end sites after them.
-    has_end_sites = any(name.endswith("_end") for name in rig.names)
-    return set(_ACCLAIM.values()) <= set(rig.names) and not has_end_sites
-
-
-def _candidates(
-    rig: Skeleton, names: list[JointName], side: Side | None, part: str, roles: dict[str, int]
-) -> dict[int, tuple[int, int, int]]:
-    """The free joints that could be this part, each with its cost, cheapest first."""
-    costs = {}
-    for joint, name in enumerate(names):
-        if name.side == side and name.word in RANKS[part] and joint not in roles.values():
-            rank = RANKS[part][name.word]
-            # Extra words mark a helper ("wrist_inner"), yet "arm_stretch" must beat the collar, "shoulder".
-            doubt = name.extras + (2 * rank if part in ("hip", "shoulder") else 0)
-            costs[joint] = (doubt, rank, rig.depths[joint])
-    return dict(sorted(costs.items(), key=lambda item: item[1])[:_CANDIDATES])
-
-
-def _best_chain(rig: Skeleton, options: list[dict[int, tuple[int, int, int]]]) -> tuple[int | None, ...]:
-    """One joint a part: as many as possible, each below the last in the tree, with the plainest names."""
-    above = {joint: set(lineage(rig, joint)) for costs in options for joint in costs}
-
-    def cost(chain: tuple[int | None, ...]) -> tuple[int, ...]:
-        joints = [joint for joint in chain if joint is not None]
-        breaks = sum(upper not in above[lower] for upper, lower in pairwise(joints))
-        own = [costs[joint] for costs, joint in zip(options, chain, strict=True) if joint is not None]
-        return (len(joints) - len(set(joints)), -len(joints), breaks, *map(sum, zip(*own, strict=True)))
-
-    return min(product(*([*costs, None] for costs in options)), key=cost)
-
-
-def _complete_chain(
-    rig: Skeleton, names: list[JointName], side: Side, chain: tuple[int | None, ...]
-) -> tuple[int | None, ...]:
-    """Fill a limb's one unnamed part with the only joint that the tree leaves for it."""
-    upper, middle, lower = chain
-    if upper is None and middle is not None and lower is not None:
-        spare = lineage(rig, middle)[1:2]
-    elif middle is None and upper is not None and lower is not None:
-        spare = [joint for joint in lineage(rig, lower)[1:] if upper in lineage(rig, joint)[1:]]
-    elif lower is None and upper is not None and middle is not None:
-        spare = list(rig.children[middle])
-    else:
-        return chain
-    spare = [
-        joint for joint in spare if names[joint].side == side and names[joint].word in ("", "arm", "leg")
-    ]
-    return tuple(spare[0] if joint is None else joint for joint in chain) if len(spare) == 1 else chain
-
-
-def _fork(rig: Skeleton, roles: dict[str, int], part: str) -> list[int]:
-    """The joint where the two sides' `part` meet, and its ancestors."""
-    return shared_lineage(rig, roles.get(f"left_{part}", -1), roles.get(f"right_{part}", -1))
-
-
-def _find_pelvis(rig: Skeleton, names: list[JointName], roles: dict[str, int]) -> int | None:
-    fork = _fork(rig, roles, "hip")
-    # A "root" above the fork is a helper that stays on the floor, but a Biped hangs its legs from the spine.
-    candidates = _candidates(rig, names, None, "pelvis", roles)
-    named = [joint for joint, (_, rank, _) in candidates.items() if rank < 2]
-    return next(iter([*(joint for joint in fork if joint in named), *named, *fork, *candidates]), None)
-
-
-def _find_head(rig: Skeleton, names: list[JointName], roles: dict[str, int]) -> int | None:
-    if named := _candidates(rig, names, None, "head", roles):
-        return next(iter(named))
-    # Rigify numbers its spine right up to the head: follow that column up from the chest.
-    column = _fork(rig, roles, "shoulder")[:1]
-    while column:
-        central = [joint for joint in rig.children[column[-1]] if names[joint][:2] == (None, "")]
-        if len(central) != 1 or (len(column) > 2 and len(rig.children[column[-1]]) > 1):
-            break
-        column.append(central[0])
-    return column[-1] if len(column) > 2 else None
+    bones = {landmarks[point][1] for point in usable if names[point].word and not names[point].extras}
+    return present >= set(JOINTS) or (
+        bool(present & SKIN) and not (bones >= _SEGMENTS and "knee" not in present)
+    )

@@ -1,6 +1,8 @@
 """What rigs call their joints."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from implicitmotion.data.sides import Side, split_sides
@@ -9,13 +11,13 @@ from implicitmotion.data.skeleton import Skeleton
 # The words for each part, in order of preference. A joint is often named for the bone that starts at it.
 # "Hip" and "shoulder" come last: beside a thigh or an upper arm they mean the hip bone and the collar.
 _PARTS = {
-    "pelvis": "pelvis | hips hip midhip hipcenter hipcentre spinebase sacrum | waist root torso cog",
-    "head": "head | skull skullbase | nose",
+    "pelvis": "pelvis | hips hip midhip hipcenter hipcentre spinebase sacrum",
+    "head": "head | skull skullbase",
     "hip": "thigh upleg upperleg legupper legup uleg femur | | leg | hip",
     "knee": "knee shin calf shank lowerleg leglower leglow lowleg loleg lwrleg downleg foreleg tibia | leg",
     "ankle": "ankle ank talocrural | foot | talus",
     "shoulder": "upperarm uparm armupper armup uarm humerus bicep | arm | shoulder shldr sho",
-    "elbow": "elbow elb forearm lowerarm armlower armlow lowarm loarm lwrarm downarm farm | ulna radius",
+    "elbow": "elbow elb forearm lowerarm armlower armlow lowarm loarm lwrarm downarm farm larm | ulna radius",
     "wrist": "wrist wri radiocarpal | hand | palm",
 }
 RANKS = {
@@ -27,12 +29,15 @@ _OTHER = set(
     re.findall(
         r"\w+",
         """finger fingers thumb index middle mid ring pinky little toe toes ball heel forefoot metacarpal
-        neck collar clavicle scapula ik pole target twist roll prop weapon""",
+        neck collar clavicle scapula ik pole target twist roll prop weapon
+        angle angles force moment power velocity""",
     )
 )
 _WORDS = _OTHER.union(*RANKS.values())
 _WHOLE_LIMBS = {"arm", "leg"}
-_TOKEN = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_TOKEN = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+# Words that exporters add to every kind of point.
+_NOISE = re.compile(r"pos(e|i|itions?)?|study|marker|landmarks?|keypoints?|body|world|mediapipe|virtual|type")
 
 
 class JointName(NamedTuple):
@@ -50,12 +55,30 @@ def parse_names(skeleton: Skeleton) -> list[JointName]:
     >>> [tuple(name) for name in parse_names(rig)]
     [('left', 'upleg', 0), ('right', 'knee', 1), ('right', 'toe', 1)]
     """
-    names = [re.split(r"[:|]", name)[-1] for name in skeleton.names]
-    return [_parse(side, stem) for side, stem in split_sides(names)]
+    return [
+        _parse(side, [token for token in tokens if token.isalpha()], "__" in name)
+        for name, (side, tokens) in zip(skeleton.names, plain_names(skeleton.names), strict=True)
+    ]
 
 
-def _parse(side: Side | None, stem: str) -> JointName:
-    tokens = [token.lower() for token in _TOKEN.findall(stem)]
+def plain_names(names: Sequence[str]) -> list[tuple[Side | None, list[str]]]:
+    """Each name's side and its words in lower case, less namespaces and words that say nothing of the body.
+
+    The tip of a segment's axis, such as `LFEMUR_X`, is no part of the body and has no words.
+    """
+    bare = [re.sub(r"(?i)^[vp]_|_4x4$", "", re.split(r"[:|]", name)[-1]) for name in names]
+    # A prefix that most names share, such as `Actor1_`, is the performer's.
+    [(prefix, count)] = Counter(name[: name.find("_") + 1] for name in bare).most_common(1)
+    if count > max(6, 0.6 * len(bare)):
+        bare = [name.removeprefix(prefix) for name in bare]
+    plain = []
+    for side, stem in split_sides([re.sub(r"^p(?=[A-Z])", "", name) for name in bare]):
+        tokens = [token for token in map(str.lower, _TOKEN.findall(stem)) if not _NOISE.fullmatch(token)]
+        plain.append((side, [] if tokens[-1:] in (["x"], ["y"], ["z"]) and side else tokens))
+    return plain
+
+
+def _parse(side: Side | None, tokens: list[str], dummy: bool) -> JointName:
     words: list[str] = []
     while tokens:
         size = 2 if "".join(tokens[:2]) in _WORDS else 1
@@ -66,6 +89,6 @@ def _parse(side: Side | None, stem: str) -> JointName:
         (word for word in words if word in _WORDS),
         key=lambda word: (word in _OTHER, word not in _WHOLE_LIMBS),
     )
-    # Exporters mark the dummy bones that they add with leading underscores.
-    extras = len(words) - bool(known) + stem.startswith("__")
+    # Exporters mark the dummy bones that they add with a double underscore.
+    extras = len(words) - bool(known) + dummy
     return JointName(side, known[-1] if known else "", extras)
