@@ -3,13 +3,12 @@
 import os
 from pathlib import Path
 
-from implicitmotion.data import Motion, atomic_path, write_motion
-from implicitmotion.viz.pictures import write_gif, write_strip
-from implicitmotion.viz.scene import stage
-from implicitmotion.viz.viewer import write_viewer
+from implicitmotion.data import Motion, write_motion
+from implicitmotion.viz.scene import Moment
+from implicitmotion.viz.viewer import PAGES, PICTURES, Viewer
 
-_PICTURES = {".html": write_viewer, ".htm": write_viewer, ".gif": write_gif, ".png": write_strip}
-EXTENSIONS = (*_PICTURES, ".npz", ".csv", ".bvh")
+DRAWN = (*PAGES, *PICTURES)
+EXTENSIONS = (*DRAWN, ".npz", ".csv", ".trc", ".bvh")
 
 
 def check_extension(path: str | os.PathLike[str]) -> str:
@@ -29,11 +28,10 @@ def write_forecast(
     """Write an offline viewer (.html), an animation (.gif), a strip of poses (.png) or a motion file.
 
     `forecast` and `truth` both start in the frame after `observed` ends; `truth` may end sooner. Pictures
-    show all three, turned upright. Motion files (.npz, .csv, .bvh) hold the forecast alone, as it is.
+    show all three, turned upright. Motion files (.npz, .csv, .trc, .bvh) hold the forecast alone, as it is.
+    `view` gives a page with more: other moments, the model's name, its radius and its samples.
     """
-    if (extension := check_extension(path)) not in _PICTURES:
+    if check_extension(path) in DRAWN:
+        Viewer([Moment(observed, forecast, truth)], title=title).save(path)
+    else:
         write_motion(forecast, path)
-        return
-    scene = stage(observed, forecast, truth, title)
-    with atomic_path(path) as temporary:
-        _PICTURES[extension](scene, temporary)

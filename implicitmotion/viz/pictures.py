@@ -25,12 +25,12 @@ _GIF_RATE = 25  # GIF counts in hundredths of a second, so this rate is exact
 _STILLS = (2, 4)  # observed, forecast
 
 
-def write_gif(scene: Scene, path: Path) -> None:
+def write_gif(scene: Scene, title: str, path: Path) -> None:
     """Play the scene at its true speed, in a loop that lingers on the last pose."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from PIL import Image
 
-    figure = _figure(scene, 5.6, 3.6)
+    figure = _figure(scene, title, 5.6, 3.6)
     canvas = FigureCanvasAgg(figure)
     axes = figure.add_axes((0.02, 0.02, 0.96, 0.8))
     _draw_floor(axes, scene)
@@ -54,7 +54,7 @@ def write_gif(scene: Scene, path: Path) -> None:
     first.save(path, "GIF", save_all=True, append_images=others, duration=durations, loop=0)
 
 
-def write_strip(scene: Scene, path: Path) -> None:
+def write_strip(scene: Scene, title: str, path: Path) -> None:
     """Draw a few moments side by side, all at one scale, each centred on its poses."""
     now = int(np.searchsorted(scene.times, 0))
     spans = np.linspace(0, now, _STILLS[0]), np.linspace(now, len(scene.times) - 1, _STILLS[1] + 1)
@@ -63,7 +63,7 @@ def write_strip(scene: Scene, path: Path) -> None:
     left, right = across.min(1).filled(0), across.max(1).filled(0)
     half_width = max(0.4, (right - left).max() / 2 + 0.05)
 
-    figure = _figure(scene, 2.0 * max(len(frames), 3), 3.6)
+    figure = _figure(scene, title, 2.0 * max(len(frames), 3), 3.6)
     panels = figure.subplots(
         1, len(frames), gridspec_kw={"left": 0.01, "right": 0.99, "top": 0.82, "wspace": 0.04}
     )
@@ -75,12 +75,12 @@ def write_strip(scene: Scene, path: Path) -> None:
     figure.savefig(path, format="png", dpi=130, bbox_inches="tight")
 
 
-def _figure(scene: Scene, width: float, height: float) -> "Figure":
+def _figure(scene: Scene, title: str, width: float, height: float) -> "Figure":
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
     figure = Figure((width, height), dpi=100, facecolor="white")
-    figure.text(0.1 / width, 0.97, scene.title, va="top", weight="bold", parse_math=False)
+    figure.text(0.1 / width, 0.97, title, va="top", weight="bold", parse_math=False)
     keys = [Line2D([], [], color=COLOURS[name], linewidth=3, label=name) for name in scene.tracks]
     figure.legend(handles=keys, loc="upper left", bbox_to_anchor=(0, 0.93), ncols=3, frameon=False)
     return figure

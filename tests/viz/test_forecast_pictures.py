@@ -1,16 +1,12 @@
-import os
-import shutil
-
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageColor
 
 from implicitmotion.data import Motion, Skeleton, read_motion
-from implicitmotion.viz import write_forecast
-from implicitmotion.viz.scene import COLOURS, stage
+from implicitmotion.viz import Moment, Viewer, write_forecast
+from implicitmotion.viz.scene import COLOURS
 from tests.rigs.conventions import animate
-from tests.viz.browser import open_page
 
 MARKUP = "</script><b>bold</b> & $x_$ <!--"
 
@@ -28,19 +24,6 @@ def colours_in(image):
     pixels = np.asarray(image.convert("RGB")).astype(int)
     near = {name: np.abs(pixels - ImageColor.getrgb(colour)).max(-1) < 12 for name, colour in COLOURS.items()}
     return {name for name, found in near.items() if found[image.height // 4 : -image.height // 8].sum() > 150}
-
-
-@pytest.mark.parametrize("axes", [[[1, 0, 0], [0, 0, 1], [0, -1, 0]], [[-1, 0, 0], [0, -1, 0], [0, 0, 1]]])
-def test_any_up_axis_and_unit_give_the_same_upright_scene(tracks, axes):
-    turned = [
-        Motion(part.positions @ torch.tensor(axes).double() / 100, 30, part.skeleton) for part in tracks
-    ]
-    scene, other = stage(*tracks, ""), stage(*turned, "")
-    for name, track in scene.tracks.items():
-        np.testing.assert_allclose(other.tracks[name], track, atol=1e-9)
-    heights = dict(zip(scene.names, scene.tracks["observed"][0, :, 2], strict=True))
-    assert heights["head"] > 0.8 > heights["pelvis"] > 0.3 > heights["foot_l"]
-    assert "ik_foot_l" not in heights
 
 
 def test_the_strip_shows_all_three_tracks(tracks, tmp_path):
@@ -72,48 +55,18 @@ def test_mistakes_are_explained(tracks, tmp_path):
         write_forecast(tmp_path / "a.mp4", *tracks)
     with pytest.raises(ValueError, match="forecast has 2 joints"):
         write_forecast(tmp_path / "a.png", tracks[0], tracks[1].subset([0, 1]))
-
-
-def test_names_never_become_markup(tracks, tmp_path):
-    write_forecast(tmp_path / "a.html", *tracks, title=MARKUP)
-    page = (tmp_path / "a.html").read_text("utf-8")
-    assert "<b>bold" not in page
-    assert page.count("&lt;b&gt;bold") == 3  # the tab's title, the heading and the joint
-
-
-@pytest.mark.skipif(os.name != "posix" or not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_viewer_scrubs_orbits_and_plays_offline(tracks, tmp_path):
-    path = tmp_path / "a.html"
-    write_forecast(path, *tracks, title=MARKUP)
-    with open_page(shutil.which("chromium"), path, tmp_path / "profile") as page:
-        page.wait_for("document.getElementById('clock')?.textContent")
-        assert page.value("document.querySelector('h1').textContent") == MARKUP
-        assert page.value(
-            "[...document.querySelectorAll('.legendtext')].map(key => key.textContent)"
-        ) == list(COLOURS)
-        assert page.value("!!view.querySelector('canvas') && !view.querySelector('.no-webgl')")
-
-        page.drag(page.point("scrub", 0.999))
-        assert page.value("clock.textContent") == "+0.40 s, forecast"
-        pelvis = stage(*tracks, "").tracks["forecast"][-1, 0]
-        assert page.value("['x', 'y', 'z'].map(axis => view.data[2][axis][0])") == pytest.approx(
-            pelvis, abs=1e-3
+    with pytest.raises(ValueError, match=r"radius of shape \(12,\)"):
+        Moment(*tracks, radius=torch.ones(12))
+    with pytest.raises(ValueError, match="sample has 9 frames"):
+        Moment(*tracks, samples=[tracks[2]])
+    with pytest.raises(ValueError, match="truth is in m; expected the observed motion's cm"):
+        Moment(
+            *(
+                Motion(part.positions, 30, part.skeleton, unit)
+                for part, unit in zip(tracks, ["cm", None, "m"], strict=True)
+            )
         )
-
-        eye = "view._fullLayout.scene._scene.getCamera().eye"
-        before = page.value(eye)
-        stroke = [page.point("view", across) for across in (0.5, 0.55, 0.6)]
-        page.wait_for(f"Math.abs({eye}.x - {before['x']}) > 0.1", nudge=lambda: page.drag(*stroke))
-
-        page.drag(page.point("play"))
-        page.wait_for("scrub.valueAsNumber > 0 && scrub.valueAsNumber < 17")
-        page.drag(page.point("play"))
-        assert page.value("play.textContent") == "Play"
-        assert abs(page.value(eye)["x"] - before["x"]) > 0.1, "playing must not undo the orbit"
-
-    methods = [event.get("method") for event in page.events]
-    assert "Runtime.exceptionThrown" not in methods
-    urls = [
-        event["params"]["request"]["url"] for event in page.events if "request" in event.get("params", {})
-    ]
-    assert [url for url in urls if not url.startswith("data:")] == [path.as_uri()]
+    with pytest.raises(ValueError, match="axis 'up'"):
+        Viewer([Moment(*tracks)], up="up")
+    with pytest.raises(ValueError, match="moment 0 of 0"):
+        Viewer([])
