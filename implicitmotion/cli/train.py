@@ -94,6 +94,8 @@ def train(
         window = given["past"] + given["future"]
         dataset = load_dataset(data, protocol, fps=fps, validate=validate, angles=angles, window=window)
         humanoid = humanoid or saved.get("joints") == list(HUMANOID.names)
+        if not (humanoid or protocol) and (left_out := dataset.joints.describe(dataset.skeleton.names)):
+            warnings.warn(f"The model leaves out these joints: {left_out}.", stacklevel=1)
         network = _build(
             kind, HUMANOID if humanoid else dataset.skeleton.subset(dataset.joints.predicted), given, seed
         )

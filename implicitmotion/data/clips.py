@@ -13,6 +13,7 @@ import torch
 from implicitmotion.data.calibration import calibration_frames
 from implicitmotion.data.formats import EXTENSIONS, read_people
 from implicitmotion.data.motion import Motion, same_rate
+from implicitmotion.data.origin import far_origin, stray_points
 from implicitmotion.data.skeleton import Skeleton
 
 
@@ -77,17 +78,20 @@ def name_some(names: Sequence[str], limit: int = 5) -> str:
 def unify(clips: Sequence[Clip], rate: float | None = None) -> tuple[Clip, ...]:
     """The clips on one skeleton, in their commonest unit, and resampled to `rate` or their median rate.
 
-    Joints may come in any order. Markers that are missing throughout every clip are dropped.
+    Joints may come in any order. Markers that are missing throughout every clip are dropped, and a stray
+    value such as 999999999 becomes a gap. Positions are float32, unless map coordinates need float64.
     """
     skeleton, units = _common_skeleton(clips), _common_units(clips)
     if rate is None:
         rate = statistics.median_low(clip.motion.fps for clip in clips)
+    clips = [_without_strays(clip) for clip in clips]
+    far = any(far_origin(clip.motion.positions) is not None for clip in clips)
     motions = []
     for clip in clips:
         motion = clip.motion if clip.motion.skeleton == skeleton else clip.motion.subset(skeleton.names)
         motion = motion if units is None else motion.to_units(units)
         positions = (motion if same_rate(motion.fps, rate) else motion.resample(rate)).positions
-        motions.append(Motion(positions.float(), rate, skeleton, units))
+        motions.append(Motion(positions.double() if far else positions.float(), rate, skeleton, units))
 
     unseen = torch.stack([motion.gaps.all(0) for motion in motions]).all(0).tolist()
     if any(unseen) and not all(unseen):
@@ -95,6 +99,21 @@ def unify(clips: Sequence[Clip], rate: float | None = None) -> tuple[Clip, ...]:
         warnings.warn(f"Left out {name_some(lost)}: missing in every frame.", stacklevel=2)
         motions = [motion.subset(name for name in skeleton.names if name not in lost) for motion in motions]
     return tuple(replace(clip, motion=motion) for clip, motion in zip(clips, motions, strict=True))
+
+
+def _without_strays(clip: Clip) -> Clip:
+    motion, stray = clip.motion, stray_points(clip.motion.positions)
+    if stray is None:
+        return clip
+    frame, joint = stray.nonzero()[0].tolist()
+    warnings.warn(
+        f"{clip.name} has {int(stray.sum())} point(s) over a thousand body sizes from the body, first "
+        f"{motion.skeleton.names[joint]} in frame {frame}; they count as gaps.",
+        stacklevel=2,
+    )
+    return replace(
+        clip, motion=replace(motion, positions=motion.positions.masked_fill(stray[..., None], torch.nan))
+    )
 
 
 def _bones(skeleton: Skeleton) -> dict[str, str | None]:

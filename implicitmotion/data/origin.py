@@ -1,4 +1,4 @@
-"""Motion in map coordinates, which float32 is too coarse to hold."""
+"""Coordinates that are huge beside the body: map coordinates, which float32 cannot hold, and stray values."""
 
 import torch
 from torch import Tensor
@@ -24,3 +24,22 @@ def far_origin(positions: Tensor) -> Tensor | None:
     extent = (positions - positions.nanmean(-2, keepdim=True)).abs().nanmean((-3, -2, -1), keepdim=True)
     far = centre.abs().amax(-1, keepdim=True) > _FAR * extent
     return torch.where(far, centre, 0) if far.any() else None
+
+
+def body_extent(positions: Tensor) -> float:
+    """The typical distance of a joint from the others in `(T, J, 3)`, by medians, which a bad value cannot move."""
+    sample = positions[:: 1 + len(positions) // 16]
+    if not sample.numel():
+        return 0.0
+    distances = (sample - sample.nanmedian(1, keepdim=True).values).abs().amax(-1)
+    return float(distances[distances > 0].median().nan_to_num())
+
+
+def stray_points(positions: Tensor) -> Tensor | None:
+    """`(T, J)` the points that lie absurdly far from the rest of their frame, or None if there is none."""
+    limit = _FAR * body_extent(positions)
+    # With fewer than three joints, nothing tells which one has strayed.
+    if positions.shape[1] < 3 or not limit or positions.nan_to_num().abs().max() < limit / 2:
+        return None
+    stray = (positions - positions.nanmedian(1, keepdim=True).values).abs().amax(-1) > limit
+    return stray if stray.any() else None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from implicitmotion.data.motion import Motion
+from implicitmotion.data.origin import body_extent
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ class JointSelection:
         derived = {*self.constant, *(joint for joint, _ in self.copied)}
         return tuple(joint for joint in range(self.count) if joint not in derived)
 
+    def describe(self, names: Sequence[str]) -> str:
+        """Which of the joints `names` are not predicted and why, or "" if all are."""
+        reasons = [f"{names[joint]} (never moves)" for joint in self.constant]
+        return ", ".join(
+            reasons + [f"{names[joint]} (lies on {names[source]})" for joint, source in self.copied]
+        )
+
     def expand(self, prediction: Tensor, truth: Tensor) -> Tensor:
         """All joints (..., J, 3), from the predicted ones (..., P, 3).
 
@@ -56,8 +64,12 @@ class JointSelection:
 def select_joints(motions: Sequence[Motion], *, copies: bool = True) -> JointSelection:
     """Find the joints that stay put in every clip and, with `copies`, those that always lie on another."""
     count = len(motions[0].skeleton)
-    # Rounding in float32 is all that may separate values that count as equal.
-    tolerance = 1e-6 * max(float(motion.positions.nan_to_num().abs().max()) for motion in motions)
+    # Rounding in float32 is all that may separate values that count as equal. Far from the origin that
+    # would be a large part of the body, so the body's size bounds it too.
+    rounding = 1e-6 * max(float(motion.positions.nan_to_num().abs().max()) for motion in motions)
+    tolerance = min(
+        rounding, 1e-3 * max(body_extent(m.positions) for m in motions[:: 1 + len(motions) // 16])
+    )
     travel = torch.stack([_travel(motion.positions) for motion in motions]).amax(0)
     moving = [joint for joint in range(count) if travel[joint] > tolerance]
     if not moving:

@@ -1,5 +1,6 @@
 """Dividing clips between training, validation and test, with no take on two sides."""
 
+import math
 import random
 import warnings
 from collections import defaultdict
@@ -38,18 +39,32 @@ def split_clips(clips: Sequence[Clip], window: int) -> dict[str, list[Clip]]:
 
 
 def held_out_clips(clips: Sequence[Clip]) -> tuple[list[Clip], str | None]:
-    """The clips to score, and their split: the test folder's, or else the validation folder's, or else all."""
+    """The clips to score, and their split: the test folder's, or else the validation folder's.
+
+    Where no folder names a split, they are all the clips, and the split is None.
+    """
     splits = _by_folder(clips)
-    split = next((split for split in ("test", "validation") if splits[split]), None)
-    return (list(clips), None) if split is None else (splits[split], split)
+    refuse_leaks(splits)
+    if split := next((split for split in ("test", "validation") if splits[split]), None):
+        return splits[split], split
+    if named := [clip.name for clip in clips if _split_named_by(clip)]:
+        raise ValueError(
+            f"There are training clips ({name_some(named, 3)}) but no test or val folder. "
+            "To score training clips on purpose, give their own folder."
+        )
+    return list(clips), None
+
+
+def _split_named_by(clip: Clip) -> str | None:
+    """The split of the outermost of a clip's folders that names one."""
+    return next(filter(None, map(split_of, PurePath(clip.name).parts[:-1])), None)
 
 
 def _by_folder(clips: Sequence[Clip]) -> dict[str, list[Clip]]:
-    """The outermost folder that names a split decides. Clips outside any such folder are for training."""
+    """Clips outside any folder that names a split are for training."""
     splits: dict[str, list[Clip]] = {split: [] for split in SPLITS}
     for clip in clips:
-        named = filter(None, map(split_of, PurePath(clip.name).parts[:-1]))
-        splits[next(named, "train")].append(clip)
+        splits[_split_named_by(clip) or "train"].append(clip)
     return splits
 
 
@@ -103,17 +118,32 @@ def refuse_leaks(splits: Mapping[str, Sequence[Clip]]) -> None:
 
 
 def _same_takes(clips: Sequence[Clip]) -> Iterator[tuple[Clip, Clip]]:
-    """Pairs of clips that differ by no more than rounding: a thousandth of how far their joints travel."""
-    by_length = defaultdict(list)
+    """Each clip that repeats an earlier one, with the first such.
+
+    A repeat differs by no more than rounding: a thousandth of how far its joints travel.
+    """
+    from scipy.spatial import KDTree
+
+    by_shape = defaultdict(list)
     for clip in clips:
-        by_length[len(clip.motion)].append(clip)
-    for group in (group for group in by_length.values() if len(group) > 1):
-        # One frame of each settles nearly every pair.
-        middles = torch.stack([c.motion.positions[len(c.motion) // 2] for c in group]).nan_to_num().flatten(1)
+        if len(clip.motion):
+            by_shape[clip.motion.positions.shape].append(clip)
+    for (frames, *_), group in by_shape.items():
+        if len(group) == 1:
+            continue
+        # Three frames of each, in a tree, rule out nearly every pair without comparing it.
+        moments = [frames // 4, frames // 2, frames - 1]
+        samples = (
+            torch.stack([c.motion.positions[moments].cpu() for c in group]).nan_to_num(0, 0, 0).flatten(1)
+        )
+        tree = KDTree(samples.numpy())
         for index, clip in enumerate(group):
             positions = clip.motion.positions
-            tolerance = 1e-3 * float((positions - positions.nanmean(0)).nan_to_num().abs().max())
-            near = (middles[:index] - middles[index]).abs().amax(1) <= tolerance
-            for earlier in near.nonzero().flatten().tolist():
-                if torch.allclose(group[earlier].motion.positions, positions, 0, tolerance, equal_nan=True):
-                    yield group[earlier], clip
+            tolerance = 1e-3 * float((positions - positions.nanmean(0)).nan_to_num(0, 0, 0).abs().max())
+            near = tree.query_ball_point(tree.data[index], tolerance, p=math.inf, return_sorted=True)
+            for other in (group[earlier] for earlier in near if earlier < index):
+                if torch.allclose(
+                    other.motion.positions.to(positions), positions, 0, tolerance, equal_nan=True
+                ):
+                    yield other, clip
+                    break

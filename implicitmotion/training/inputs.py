@@ -103,8 +103,10 @@ def own_test_set(
     mapping: JointMapping | None,
 ) -> Dataset:
     """One's own clips as a test set, on the model's joints and at its rate."""
-    clips, split = held_out_clips(
-        load_clips(data, fps) if isinstance(data, str | os.PathLike) else as_clips(data)
+    clips, split = (
+        held_out_clips(load_clips(data, fps))
+        if isinstance(data, str | os.PathLike)
+        else (as_clips(data), None)
     )
     rules = (
         replace(OWN_DATA, description=f"{OWN_DATA.description} The {split} clips only.")
