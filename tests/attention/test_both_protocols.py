@@ -12,7 +12,7 @@ def test_the_command_line_trains_and_scores_an_ablated_transformer(flags, units,
     data, run = tmp_path / "data", tmp_path / "run"
     for seed, split in enumerate(["train", "test"]):
         write_angles(data / split / "walking/walking_1.txt", 80, 117, seed)
-    train = ["train", data, "--out", run, "--model", "progressive", "--steps", 2, *flags]
+    train = ["train", data, "--out", run, "--model", "progressive", "--steps", 40, *flags]
     for setting in ("width=8", "batch=4", "entries=0", "order=inward"):
         train += ["--set", setting]
     for command in (train, ["evaluate", run, data, "--json"]):
@@ -23,5 +23,7 @@ def test_the_command_line_trains_and_scores_an_ablated_transformer(flags, units,
     report, model = json.loads(capsys.readouterr().out), load(run)
     assert (report["units"], report["windows"]) == (units, 6)
     assert ("angle" in report["metric"]) == model.angles == bool(flags)
+    first, last = (json.loads(row)["loss"] for row in (run / "metrics.jsonl").read_text().splitlines())
+    assert last < 0.9 * first
     assert model.dictionary is None
     assert model.skeleton.parents[model.decoder.stages[-1][0]] == -1

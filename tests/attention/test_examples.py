@@ -16,11 +16,12 @@ def test_the_examples_output_equals_the_named_models():
 
 def test_the_example_learns_to_beat_zero_velocity():
     report = progressive_transformer.main(steps=60, width=16, clips=8).as_dict()
-    assert sum(report["mpjpe"]) < sum(report["baselines"]["zero-velocity"])
+    assert sum(report["mpjpe"]) < 0.9 * sum(report["baselines"]["zero-velocity"])
 
 
 def test_the_implicit_transformer_trains_and_converges():
-    report = implicit_transformer.main(steps=10, width=16, clips=4, batch=8).as_dict()
+    report = implicit_transformer.main(steps=40, width=16, clips=4, batch=8).as_dict()
+    assert sum(report["mpjpe"]) < 0.9 * sum(report["baselines"]["zero-velocity"])
     assert report["converged"] == 1
 
 

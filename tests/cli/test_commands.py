@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from implicitmotion import load, write_motion
+from implicitmotion import evaluate, load, write_motion
 from implicitmotion.cli import main
+from implicitmotion.data.synthetic import synthetic_clips
+from tests.models.own import TenLines
 from tests.models.small import leg_clips
 
 SMALL = ["--past", 5, "--future", 4, "--set", "channels=8", "--set", "features=16", "--set", "batch=8"]
@@ -49,6 +51,11 @@ def weights(folder):
     return torch.cat([parameter.flatten() for parameter in load(folder).parameters()])
 
 
+def beats_standing_still(folder, cls=None):
+    report = evaluate(load(folder, cls), leg_clips())
+    return report.mean < 0.8 * report.headline(report.baselines["zero-velocity"])
+
+
 def command(*arguments):
     return [sys.executable, "-m", *map(str, arguments)]
 
@@ -75,6 +82,7 @@ def test_a_killed_run_resumes_to_the_same_result(run, trained, clips, tmp_path):
     assert child.returncode == -signal.SIGKILL
     assert run("train", clips, "--out", tmp_path, "--resume", "--device", "cpu")[0] == 0
     assert weights(tmp_path).equal(weights(trained))
+    assert beats_standing_still(tmp_path)
 
 
 @pytest.fixture
@@ -111,6 +119,7 @@ def test_two_processes_take_the_steps_that_one_does_and_resume(run, clips, tmp_p
     assert done.stdout.count("Wrote the model") == 1
     assert "Interrupted" in done.stderr
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-9, rtol=0)
+    assert beats_standing_still(tmp_path / "two")
     one, two = ((tmp_path / name / "metrics.jsonl").read_text().splitlines() for name in ("one", "two"))
     for ours, theirs in zip(one, two, strict=True):
         assert json.loads(ours) == pytest.approx(json.loads(theirs), rel=1e-6)
@@ -127,6 +136,11 @@ def test_two_processes_take_the_steps_that_one_does_and_resume(run, clips, tmp_p
         (["--steps", 5, "--epochs", 1], "not both"),
         (["--past", 400], "a window needs 400"),
         (["--device", "abacus"], "cannot use the device"),
+        (["--device", "meta"], "cannot use the device"),
+        (["--model", "no_such_module:Model"], "cannot import no_such_module:Model"),
+        (["--model", "json:JSONDecoder"], "no subclass of Forecaster called JSONDecoder"),
+        (["--from", "humanoid", "--past", 3], "keeps its kind and window"),
+        (["--set", "epoch_decay=fast"], "epoch_decay must be"),
     ],
 )
 def test_a_mistake_gets_one_message_and_writes_nothing(run, clips, tmp_path, arguments, cause):
@@ -134,6 +148,48 @@ def test_a_mistake_gets_one_message_and_writes_nothing(run, clips, tmp_path, arg
     assert (code, out) == (1, "")
     assert re.search(f"^Error: .*{cause}", err.splitlines()[-1])
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("settings", ['{"theme": "dark"}', "[1]", "{"])
+def test_a_folder_with_someone_elses_settings_is_left_alone(run, clips, tmp_path, settings):
+    (tmp_path / "settings.json").write_text(settings)
+    code, _, err = run("train", clips, "--out", tmp_path, "--resume")
+    assert (code, [file.name for file in tmp_path.iterdir()]) == (1, ["settings.json"])
+    assert "is not a run's" in err
+
+
+def test_a_class_of_ones_own_is_named_on_each_command(run, clips, tmp_path):
+    name, folder = "tests.models.own:TenLines", tmp_path / "run"
+    window = ["--past", 5, "--future", 4, "--set", "feedback=0.1", "--set", "batch=8"]
+    assert run("train", clips, "--out", folder, "--model", name, "--steps", 80, *window)[0] == 0
+    assert beats_standing_still(folder, TenLines)
+    assert load(folder, TenLines).options == {"feedback": 0.1}
+    for arguments in (
+        ["train", clips, "--out", folder, "--resume"],
+        ["train", clips, "--from", folder, "--out", tmp_path / "tuned", "--steps", 1],
+        ["evaluate", folder, clips],
+        ["stream", clips / "0.npz", "--model", folder],
+    ):
+        code, _, err = run(*arguments)
+        assert (code, "package.module:Class" in err) == (1, True)
+        assert run(*arguments, "--class", name)[0] == 0
+
+
+def test_fine_tuning_is_gentle_and_resumes_from_its_own_base_only(run, trained, clips, tmp_path):
+    assert run("train", clips, "--from", trained, "--out", tmp_path, "--steps", 2)[0] == 0
+    assert (weights(tmp_path) - weights(trained)).norm() < 0.01 * weights(trained).norm()
+    assert run("train", clips, "--out", tmp_path, "--resume")[0] == 0
+    assert run("train", clips, "--from", trained, "--out", tmp_path, "--resume")[0] == 0
+    run("train", clips, "--out", tmp_path / "other", "--steps", 1, *SMALL)
+    assert "base was" in run("train", clips, "--from", tmp_path / "other", "--out", tmp_path, "--resume")[2]
+
+
+def test_training_says_which_joints_it_leaves_out(run, tmp_path):
+    clip = leg_clips(1)[0]
+    clip.positions[:, 0], clip.positions[:, 4] = 1.0, clip.positions[:, 3]
+    write_motion(clip, tmp_path / "clip.npz")
+    err = run("train", tmp_path / "clip.npz", "--out", tmp_path / "run", "--steps", 1, *SMALL)[2]
+    assert "pelvis (never moves), right_ankle (lies on right_knee)" in err
 
 
 def test_stream_replays_a_clip_and_reads_json_lines(run, trained, clips, monkeypatch):
@@ -159,8 +215,10 @@ def test_adapt_and_rounds(run, trained, clips, tmp_path):
 
 
 def test_demo_ends_with_the_viewer(run, tmp_path):
-    code, out, _ = run("demo", "--out", tmp_path, "--steps", 2)
+    code, out, _ = run("demo", "--out", tmp_path, "--steps", 40)
     assert code == 0
+    report = evaluate(load(tmp_path), synthetic_clips(2, seconds=2, seed=1))
+    assert report.mean < 0.8 * report.headline(report.baselines["zero-velocity"])
     assert all(word in out for word in ("synthetic", "zero-velocity", "forecast.html"))
     assert (tmp_path / "forecast.gif").read_bytes().startswith(b"GIF")
 

@@ -41,6 +41,23 @@ def test_truncated_files_and_pickles_are_refused(checkpoint):
         load(checkpoint)
 
 
+@pytest.mark.parametrize("place", ["weights", "metadata"])
+def test_a_damaged_byte_is_caught(checkpoint, place):
+    content = bytearray(checkpoint.read_bytes())
+    content[-5000 if place == "weights" else content.index(b"pelvis")] ^= 1
+    checkpoint.write_bytes(content)
+    with pytest.raises(ValueError, match="do not match its checksum"):
+        load(checkpoint)
+
+
+def test_nothing_that_was_read_keeps_the_file_mapped(checkpoint):
+    tensors, _ = read_tensors(checkpoint)
+    before = {name: tensor.clone() for name, tensor in tensors.items()}
+    with checkpoint.open("r+b") as file:
+        file.write(bytes(checkpoint.stat().st_size))
+    torch.testing.assert_close(tensors, before)
+
+
 def test_an_unknown_name_lists_the_pretrained_models():
     with pytest.raises(FileNotFoundError, match="cmu, humanoid"):
         load("cnu")

@@ -1,16 +1,23 @@
-"""What every named model promises."""
+"""What every model promises: ours, the examples' and a user's."""
+
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from hypothesis import given, settings
 
 from examples import motion_deq as example
-from implicitmotion import load, save
+from examples import progressive_transformer
+from implicitmotion import Stream, evaluate, fit, load, predict, save
 from implicitmotion.data import Skeleton
 from implicitmotion.models import CellStack, EqMotion, MotionDEQ, ProgressiveTransformer
+from implicitmotion.models.checkpoints import layer_settings
 from implicitmotion.solvers import Stop
 from implicitmotion.testing import assert_equivariant, isometries, motions, randomize_weights
-from tests.models.small import FUTURE, LEGS, PAST, small_deq, wandering
+from implicitmotion.training.loop import Trainer
+from tests.models import own
+from tests.models.small import FUTURE, LEGS, PAST, leg_clips, small_deq, wandering
 
 FAST = {
     "fast": small_deq,
@@ -23,8 +30,58 @@ MODELS = FAST | {
     "paper": lambda: small_deq(preset="paper"),
     "eqmotion": lambda: EqMotion(LEGS, PAST, FUTURE, channels=8, features=16),
     "progressive": lambda: ProgressiveTransformer(LEGS, PAST, FUTURE, width=16),
+    "example DEQ": lambda: example.DEQ(LEGS, PAST, FUTURE, channels=8, features=16),
+    "example transformer": lambda: progressive_transformer.Transformer(LEGS, PAST, FUTURE, width=16),
+    "ten lines": lambda: own.TenLines(LEGS, PAST, FUTURE, feedback=0.3),
+    "subclass": lambda: own.Narrow(LEGS, PAST, FUTURE),
+    "explicit": lambda: own.Explicit(LEGS),
+    "by hand": lambda: own.ByHand(LEGS, PAST, FUTURE),
 }
 every_model = pytest.mark.parametrize("name", MODELS)
+
+
+def reload(model, path):
+    return load(path, cls=None if type(model).__module__.startswith("implicitmotion") else type(model))
+
+
+@every_model
+def test_it_trains_resumes_scores_predicts_and_streams(name, tmp_path, monkeypatch):
+    def train(out=None, **options):
+        torch.manual_seed(0)
+        model = MODELS[name]()
+        recipe = replace(model.recipe, batch=8, precision="float32")
+        return fit(model, clips, out, steps=24, recipe=recipe, progress=False, **options)
+
+    def stop_late(trainer, number, step=Trainer.step):
+        if number == 21:
+            raise KeyboardInterrupt
+        return step(trainer, number)
+
+    clips, untrained = leg_clips(), MODELS[name]()
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", stop_late)
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path)
+    resumed = train(tmp_path, resume=True)
+    model = reload(resumed, tmp_path)
+    torch.testing.assert_close(model.state_dict(), resumed.state_dict(), atol=0, rtol=0)
+    assert (tmp_path / "metrics.jsonl").read_text().count("validation") == 2
+    untrained.speed.copy_(model.speed)
+    assert evaluate(model, clips).mean < 0.9 * evaluate(untrained, clips).mean
+
+    stream, frames = Stream(model, rtol=1e-3), clips[0].positions[None]
+    stream.push(frames[:, :-1])
+    streamed, predicted = stream.push(frames[:, -1:]).positions[0], predict(model, clips[0]).positions
+    assert (streamed - predicted).norm() < 0.01 * (predicted - frames[0, -1]).norm()
+
+
+@pytest.mark.parametrize("name", ["fast", "progressive", "ten lines"])
+def test_map_coordinates_are_centred_before_any_cast(name):
+    model, history = MODELS[name]().eval(), wandering(dtype=torch.float64)
+    shift = torch.tensor([[0.0, 0, 0], [5e5, 0, 5.4e6]], dtype=torch.float64).view(2, 1, 1, 3)
+    near = model(history).positions
+    assert near.dtype == torch.float32
+    torch.testing.assert_close(model(history + shift).positions - shift, near.double(), atol=1e-4, rtol=0)
 
 
 @every_model
@@ -40,7 +97,7 @@ def test_checkpoints_round_trip(name, dtype, tmp_path):
     model, history = randomize_weights(MODELS[name]()).to(dtype).eval(), wandering(dtype=dtype)
     model.fps, model.units = 25.0, "cm"
     save(model, tmp_path / "m.safetensors")
-    loaded = load(tmp_path / "m.safetensors")
+    loaded = reload(model, tmp_path / "m.safetensors")
     assert (loaded.skeleton, loaded.fps, loaded.units) == (LEGS, 25.0, "cm")
     assert loaded(history).positions.dtype == dtype
     assert loaded(history).positions.equal(model(history).positions)
@@ -132,6 +189,14 @@ def test_the_example_equals_the_named_model(preset):
 
 
 @pytest.mark.parametrize("preset", ["fast", "paper"])
-def test_the_example_trains_and_reports(preset):
-    report = example.main(preset, steps=2, clips=3)
-    assert 0 < report.mean < 2 * report.headline(report.baselines["zero-velocity"])
+def test_the_example_trains_and_reports(preset, monkeypatch):
+    monkeypatch.setattr(example, "DEQ", partial(example.DEQ, channels=8, features=16))
+    report = example.main(preset, steps=40, clips=6)
+    assert report.mean < 0.9 * report.headline(report.baselines["zero-velocity"])
+
+
+@pytest.mark.parametrize(("preset", "future"), [("fast", 25), ("paper", 25), ("paper", 10)])
+def test_the_example_has_the_presets_sizes_and_settings(preset, future):
+    named, assembled = MotionDEQ(LEGS, 10, future, preset), example.DEQ(LEGS, 10, future, preset)
+    assembled.load_state_dict(named.state_dict())
+    assert (assembled.recipe, layer_settings(assembled)) == (named.recipe, layer_settings(named))

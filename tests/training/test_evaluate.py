@@ -30,10 +30,25 @@ def test_a_models_score_is_the_mean_distance_of_its_forecasts():
     assert report.mpjpe == pytest.approx(expected.tolist(), rel=1e-4)
 
 
-def test_a_split_folder_is_scored_on_its_test_clips(tmp_path):
-    for split, clip in zip(("train", "test"), (leg_clips(1, 2)[0], leg_clips(1, 1, seed=1)[0]), strict=True):
-        write_motion(clip, tmp_path / split / "clip.npz")
+@pytest.mark.parametrize(
+    "folders",
+    [("train", "test"), ("", "test"), ("Training", "testing"), ("a/train", "a/test"), ("train", "val")],
+    ids=str,
+)
+def test_a_split_folder_is_scored_on_its_held_out_clips(tmp_path, folders):
+    for folder, clip in zip(folders, (leg_clips(1, 2)[0], leg_clips(1, 1, seed=1)[0]), strict=True):
+        write_motion(clip, tmp_path / folder / "clip.npz")
     assert evaluate(small_deq(), tmp_path).windows == 30 - 9 + 1
+
+
+def test_training_clips_are_never_scored_by_accident(tmp_path):
+    write_motion(leg_clips(1)[0], tmp_path / "train/clip.npz")
+    with pytest.raises(ValueError, match="no test or val folder"):
+        evaluate("zero-velocity", tmp_path)
+    assert evaluate("zero-velocity", tmp_path / "train").windows == 45 - 35 + 1
+    write_motion(leg_clips(1)[0], tmp_path / "test/copy.npz")
+    with pytest.raises(ValueError, match="both sides of a split"):
+        evaluate("zero-velocity", tmp_path)
 
 
 def test_a_window_that_the_model_cannot_give_is_refused():

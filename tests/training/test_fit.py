@@ -8,7 +8,7 @@ import torch
 from implicitmotion import evaluate, fit, load
 from implicitmotion.data import Motion
 from implicitmotion.models import MotionDEQ
-from implicitmotion.training import RECIPES, Recipe, evaluate_rounds, fit_adapter, objective
+from implicitmotion.training import RECIPES, Recipe, default_recipe, evaluate_rounds, fit_adapter, objective
 from implicitmotion.training.evaluation import validation_error
 from implicitmotion.training.inputs import as_dataset
 from implicitmotion.training.loop import Trainer
@@ -24,6 +24,13 @@ def train(out=None, steps=45, data=None, recipe=QUICK, **options):
 
 def same_weights(first, second):
     return all(map(torch.equal, first.state_dict().values(), second.state_dict().values(), strict=False))
+
+
+def has_learnt(model, data=None):
+    """Whether it clearly beats the weights that `train` starts from, at the same typical speed."""
+    untrained, data = small_deq(), data or leg_clips()
+    untrained.speed.copy_(model.speed)
+    return evaluate(model, data).mean < 0.9 * evaluate(untrained, data).mean
 
 
 def interfere(monkeypatch, at, action):
@@ -51,9 +58,6 @@ def test_training_beats_the_baselines_on_unseen_clips():
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights_and_log(unbroken, tmp_path, monkeypatch):
-    def interrupt(_):
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch:
         interfere(patch, 33, interrupt)
         with pytest.raises(KeyboardInterrupt):
@@ -62,6 +66,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_log(unbroken, tmp_pa
         log.write('{"step": 4')
     assert same_weights(train(tmp_path, resume=True), unbroken[0])
     assert same_weights(load(tmp_path), unbroken[0])
+    assert has_learnt(load(tmp_path))
     assert (tmp_path / "metrics.jsonl").read_text() == (unbroken[1] / "metrics.jsonl").read_text()
 
 
@@ -71,7 +76,9 @@ def test_a_run_from_before_the_recipe_gained_a_field_resumes(unbroken, tmp_path)
     for name in ("speed_power", "in_place", "gestures"):
         del settings["recipe"][name]
     (folder / "settings.json").write_text(json.dumps(settings))
-    assert same_weights(train(folder, resume=True), unbroken[0])
+    resumed = train(folder, resume=True)
+    assert same_weights(resumed, unbroken[0])
+    assert has_learnt(resumed)
 
 
 def test_speed_power_weighs_a_calm_window_above_a_lively_one():
@@ -106,7 +113,50 @@ def test_divergence_stops_and_leaves_the_last_good_checkpoint(tmp_path, monkeypa
     )
     with pytest.raises(FloatingPointError, match=r"step 26.*not finite.*last good checkpoint"):
         train(tmp_path)
-    assert all(parameter.isfinite().all() for parameter in load(tmp_path).parameters())
+    with pytest.warns(UserWarning, match="only step 20 of 45"):
+        assert has_learnt(load(tmp_path))
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def test_a_run_stopped_before_any_checkpoint_offers_no_model(tmp_path, monkeypatch):
+    interfere(monkeypatch, 3, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path)
+    with pytest.raises(FileNotFoundError, match="no trained weights yet"):
+        load(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*only step 20")
+@pytest.mark.parametrize("reloaded", [False, True], ids=["the same object", "loaded from the folder"])
+def test_a_run_resumes_from_its_own_half_trained_model(unbroken, reloaded, tmp_path, monkeypatch):
+    model = small_deq()
+    with monkeypatch.context() as patch:
+        interfere(patch, 22, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            fit(model, leg_clips(), tmp_path, steps=45, recipe=QUICK, progress=False)
+    model = load(tmp_path) if reloaded else model
+    fit(model, leg_clips(), tmp_path, steps=45, recipe=QUICK, resume=True, progress=False)
+    assert same_weights(model, unbroken[0])
+    assert has_learnt(model)
+
+
+def test_a_second_trainer_is_refused_while_the_first_runs(tmp_path, monkeypatch):
+    interfere(monkeypatch, 1, lambda _: train(tmp_path, steps=2, resume=True))
+    with pytest.raises(FileExistsError, match="another process is training"):
+        train(tmp_path, steps=2)
+
+
+def test_a_run_resumes_at_its_own_rate_and_from_its_own_base(unbroken, tmp_path):
+    with pytest.raises(ValueError, match=r"fps was 30\.0 and is now 60"):
+        train(unbroken[1], data=[replace(clip, fps=60) for clip in leg_clips()], resume=True)
+    options = {"steps": 1, "recipe": replace(RECIPES["adapter"], batch=4), "progress": False}
+    fit_adapter(load(unbroken[1]), leg_clips(), tmp_path, **options)
+    fit_adapter(load(unbroken[1]), leg_clips(), tmp_path, resume=True, **options)
+    with pytest.raises(ValueError, match="base was"):
+        fit_adapter(train(steps=1), leg_clips(), tmp_path, resume=True, **options)
 
 
 def test_validation_chooses_the_weights(tmp_path, monkeypatch):
@@ -127,20 +177,41 @@ def test_validation_chooses_the_weights(tmp_path, monkeypatch):
 def test_test_clips_play_no_part(unbroken):
     dataset = as_dataset(leg_clips(), PAST + FUTURE)
     with_test = replace(dataset, test=as_dataset(leg_clips(seed=5), PAST + FUTURE).train)
-    assert same_weights(train(data=with_test), unbroken[0])
+    model = train(data=with_test)
+    assert same_weights(model, unbroken[0])
+    assert has_learnt(model)
 
 
 def test_fine_tuning_keeps_the_models_rate_and_speed(unbroken):
     model, folder = unbroken
-    tuned = fit(load(folder), [clip.resample(60) for clip in leg_clips()], steps=1, progress=False)
+    tuned = fit(load(folder), [clip.resample(60) for clip in leg_clips()], steps=20, progress=False)
     assert (tuned.fps, tuned.speed) == (30, model.speed)
     assert not same_weights(tuned, model)
+    assert default_recipe(tuned).learning_rate < default_recipe(small_deq()).learning_rate / 10
 
 
-def test_the_unit_does_not_matter():
+def test_fine_tuning_never_returns_worse_weights(unbroken, tmp_path):
+    ruinous = replace(QUICK, learning_rate=0.5, matrix_learning_rate=0.5)
+    with pytest.warns(UserWarning, match="weights are unchanged"):
+        tuned = fit(load(unbroken[1]), leg_clips(), tmp_path, steps=5, recipe=ruinous, progress=False)
+    assert same_weights(tuned, unbroken[0])
+    assert same_weights(load(tmp_path), unbroken[0])
+
+
+def test_the_unit_does_not_matter(unbroken):
     # A power of two, which rounding cannot tell from no change at all.
     smaller = [Motion(clip.positions / 1024, clip.fps, clip.skeleton) for clip in leg_clips()]
-    assert same_weights(train(steps=5, data=smaller), train(steps=5))
+    model = train(data=smaller)
+    assert same_weights(model, unbroken[0])
+    assert has_learnt(model, smaller)
+
+
+def test_map_coordinates_train_as_well_as_any(unbroken):
+    shift = torch.tensor([5e8, 0, 5.4e9], dtype=torch.float64)
+    far = [replace(clip, positions=clip.positions + shift) for clip in leg_clips()]
+    assert evaluate(train(data=far), far).mean == pytest.approx(
+        evaluate(unbroken[0], leg_clips()).mean, rel=0.02
+    )
 
 
 def test_the_default_budget_grows_with_the_data_but_epochs_shrink():
