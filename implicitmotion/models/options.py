@@ -84,12 +84,11 @@ def to_json(value: Any) -> Any:
         if _SETTINGS.get(kind.__name__) is kind
         else f"<{getattr(value, '__name__', kind.__name__)}>"
     )
-    saved = (
-        [field.name for field in fields(kind) if field.init and field.name != "rough"]
-        if is_dataclass(kind)
-        else []
-    )
-    return {_TYPE: name} | {field: to_json(getattr(value, field)) for field in saved}
+    # A subclass may fix some of its fields, as JFB does Neumann's, so only its constructor's are kept.
+    saved = [field.name for field in fields(kind) if field.name != "rough"] if is_dataclass(kind) else []
+    return {_TYPE: name} | {
+        key: to_json(getattr(value, key)) for key in saved if key in keywords_of(kind, "__init__")
+    }
 
 
 def from_json(data: Any) -> Any:

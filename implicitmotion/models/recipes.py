@@ -101,8 +101,8 @@ class Recipe:
         return replace(
             self,
             pace=self.pace / 4,
-            learning_rate=self.learning_rate / 20,
-            matrix_learning_rate=self.matrix_learning_rate / 20,
+            learning_rate=self.learning_rate / 100,
+            matrix_learning_rate=self.matrix_learning_rate / 100,
             weight_decay=0.0,
         )
 

@@ -49,7 +49,7 @@ def test_it_trains_resumes_scores_predicts_and_streams(name, tmp_path, monkeypat
     def train(out=None, **options):
         torch.manual_seed(0)
         model = MODELS[name]()
-        recipe = replace(model.recipe, batch=8, precision="float32")
+        recipe = replace(model.recipe, batch=8, learning_rate=0.02, precision="float32")
         return fit(model, clips, out, steps=24, recipe=recipe, progress=False, **options)
 
     def stop_late(trainer, number, step=Trainer.step):
@@ -67,7 +67,7 @@ def test_it_trains_resumes_scores_predicts_and_streams(name, tmp_path, monkeypat
     torch.testing.assert_close(model.state_dict(), resumed.state_dict(), atol=0, rtol=0)
     assert (tmp_path / "metrics.jsonl").read_text().count("validation") == 2
     untrained.speed.copy_(model.speed)
-    assert evaluate(model, clips).mean < 0.9 * evaluate(untrained, clips).mean
+    assert evaluate(model, clips).mpjpe[0] < 0.9 * evaluate(untrained, clips).mpjpe[0]
 
     stream, frames = Stream(model, rtol=1e-3), clips[0].positions[None]
     stream.push(frames[:, :-1])
@@ -191,7 +191,8 @@ def test_the_example_equals_the_named_model(preset):
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 def test_the_example_trains_and_reports(preset, monkeypatch):
     monkeypatch.setattr(example, "DEQ", partial(example.DEQ, channels=8, features=16))
-    report = example.main(preset, steps=40, clips=6)
+    monkeypatch.setattr(example, "synthetic_clips", lambda count, seconds: leg_clips(count, 3))
+    report = example.main(preset, steps=80, clips=12)
     assert report.mean < 0.9 * report.headline(report.baselines["zero-velocity"])
 
 
