@@ -24,7 +24,7 @@ from implicitmotion.models.baselines import BASELINES
 from implicitmotion.models.checkpoints import load
 from implicitmotion.models.forecaster import Forecaster
 from implicitmotion.models.retarget import Retarget
-from implicitmotion.training.inputs import Data, model_joints, own_test_set
+from implicitmotion.training.inputs import Data, model_joints, own_test_set, upright
 from implicitmotion.training.report import Report
 
 _JOINTS_A_BATCH, _VALIDATION_WINDOWS = 3200, 1500
@@ -103,6 +103,8 @@ def held_out_windows(
             )
         data = load_dataset(data, protocol, fps=fps, angles=angles)
     dataset = data if isinstance(data, Dataset) else own_test_set(model, data, fps, mapping)
+    if isinstance(model, Forecaster) and model.up is not None:
+        dataset, _ = upright(replace(dataset, train=(), validation=()), model)
     rules = dataset.protocol
     past, future = rules.past if past is None else past, rules.future if future is None else future
     joints, selection = (None, dataset.joints) if isinstance(model, str) else scored_joints(model, dataset)

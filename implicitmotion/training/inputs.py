@@ -1,8 +1,11 @@
 """Matching data to a model."""
 
 import os
+import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,10 +22,11 @@ from implicitmotion.data import (
     select_joints,
     unify,
 )
+from implicitmotion.data.clips import name_some
 from implicitmotion.data.motion import same_rate
 from implicitmotion.data.origin import far_origin
-from implicitmotion.data.rigs import JointMapping, match_joints
-from implicitmotion.data.splits import held_out_clips, refuse_leaks, split_clips
+from implicitmotion.data.rigs import JointMapping, match_joints, turn, up_axis
+from implicitmotion.data.splits import SPLITS, held_out_clips, refuse_leaks, split_clips
 from implicitmotion.models.forecaster import Forecaster
 
 Data = Dataset | str | os.PathLike[str] | Motion | Sequence[Motion | Clip]
@@ -47,6 +51,31 @@ def as_dataset(data: Data, window: int, rate: float | None = None) -> Dataset:
     train, validation, test = (tuple(splits[name]) for name in ("train", "validation", "test"))
     joints = select_joints([clip.motion for clip in clips])
     return Dataset(train, validation, test, first.skeleton, first.fps, first.units, OWN_DATA, joints)
+
+
+def upright(dataset: Dataset, model: Forecaster) -> tuple[Dataset, str | None]:
+    """`dataset` turned to the up axis of a model that does not follow rotations, and that axis.
+
+    A model that has none yet takes the commonest among the training clips.
+    """
+    if model.equivariant or model.angles or not isinstance(model.up, str | None):
+        return dataset, None
+    splits: dict[str, Any] = {split: getattr(dataset, split) for split in SPLITS}
+    axes = {id(clip): up_axis(clip.motion) for clips in splits.values() for clip in clips}
+    found = Counter(filter(None, (axes[id(clip)] for clip in dataset.train)))
+    up = model.up or max(found, key=found.__getitem__, default=None)
+    if up is None or dataset.protocol.name != OWN_DATA.name:  # A benchmark is scored as it is.
+        return dataset, up
+
+    def turned(clip: Clip) -> Clip:
+        positions = clip.motion.positions
+        rotation = turn(axes[id(clip)] or up, up).to(positions)
+        return replace(clip, motion=replace(clip.motion, positions=positions @ rotation))
+
+    if names := [c.name for clips in splits.values() for c in clips if axes[id(c)] not in (None, up)]:
+        warnings.warn(f"Turned {name_some(names)} so that {up} is up, as {model.name} needs.", stacklevel=3)
+        splits = {split: tuple(map(turned, clips)) for split, clips in splits.items()}
+    return replace(dataset, **splits), up
 
 
 def check_kind(model: Forecaster | type[Forecaster], angles: bool) -> None:

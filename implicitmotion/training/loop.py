@@ -29,7 +29,7 @@ from implicitmotion.training.devices import (
     uses_compiler,
 )
 from implicitmotion.training.evaluation import evaluation_mode
-from implicitmotion.training.inputs import Data, as_dataset, joint_weights, training_windows
+from implicitmotion.training.inputs import Data, as_dataset, joint_weights, training_windows, upright
 from implicitmotion.training.objective import Objective
 from implicitmotion.training.optimiser import Optimiser
 from implicitmotion.training.run_folder import RunFolder, Snapshot, base_checksum
@@ -84,7 +84,7 @@ def fit[Model: Forecaster](
     if resume and out is None:
         raise ValueError("resume needs the folder of the run, as out")
     frames, home = objective.rounds * model.future, model.speed.device
-    dataset = as_dataset(data, model.past + frames, model.fps)
+    dataset, up = upright(as_dataset(data, model.past + frames, model.fps), model)
     windows = training_windows(model, dataset, frames)
 
     with ExitStack() as stack:
@@ -108,6 +108,7 @@ def fit[Model: Forecaster](
             stack.callback(folder.close)
         snapshot = group.from_rank_zero(lambda: folder and folder.open(settings, model, resume=resume))
         model.fps, model.units, model.run = dataset.fps, dataset.units, settings["run"]
+        model.up = up or model.up
 
         def validate() -> float | None:
             with evaluation_mode(model), torch.compiler.set_stance("force_eager") if hot else nullcontext():

@@ -53,7 +53,7 @@ def weights(folder):
 
 def beats_standing_still(folder, cls=None):
     report = evaluate(load(folder, cls), leg_clips())
-    return report.mean < 0.8 * report.headline(report.baselines["zero-velocity"])
+    return report.mpjpe[0] < 0.6 * report.baselines["zero-velocity"][0]
 
 
 def command(*arguments):
@@ -160,7 +160,7 @@ def test_a_folder_with_someone_elses_settings_is_left_alone(run, clips, tmp_path
 
 def test_a_class_of_ones_own_is_named_on_each_command(run, clips, tmp_path):
     name, folder = "tests.models.own:TenLines", tmp_path / "run"
-    window = ["--past", 5, "--future", 4, "--set", "feedback=0.1", "--set", "batch=8"]
+    window = ["--past", 5, "--future", 4, "--set", "feedback=0.1", "--set", "learning_rate=0.03"]
     assert run("train", clips, "--out", folder, "--model", name, "--steps", 80, *window)[0] == 0
     assert beats_standing_still(folder, TenLines)
     assert load(folder, TenLines).options == {"feedback": 0.1}

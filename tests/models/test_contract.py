@@ -192,8 +192,8 @@ def test_the_example_equals_the_named_model(preset):
 def test_the_example_trains_and_reports(preset, monkeypatch):
     monkeypatch.setattr(example, "DEQ", partial(example.DEQ, channels=8, features=16))
     monkeypatch.setattr(example, "synthetic_clips", lambda count, seconds: leg_clips(count, 3))
-    report = example.main(preset, steps=80, clips=12)
-    assert report.mean < 0.9 * report.headline(report.baselines["zero-velocity"])
+    report = example.main(preset, steps=60, clips=12)
+    assert report.mpjpe[1] < 0.6 * report.baselines["zero-velocity"][1]
 
 
 @pytest.mark.parametrize(("preset", "future"), [("fast", 25), ("paper", 25), ("paper", 10)])
