@@ -26,7 +26,7 @@ POSES = [[[0, 0, 0], [2, 0, 0], [2, -3, 0]], [[10, 20, 30.5], [10, 22, 30.5], [1
     ids=["clean", "windows", "old mac", "tabs and blank rows", "braces", "title", "decimal commas"],
 )
 def test_bvh_gives_the_poses_worked_out_on_paper(tmp_path, text):
-    motion = read_text(tmp_path, "TAKE.BVH", text, fps=25)
+    motion = read_text(tmp_path, "TAKE.BVH", text, fps=120)
     assert motion.skeleton.names == ("rig:Hips", "rig:LeftLeg", "rig:LeftLeg_end")
     assert (motion.skeleton.parents, motion.fps, motion.units) == ((-1, 0, 1), 120, None)
     assert_same(motion.positions, POSES)

@@ -51,18 +51,22 @@ REFUSED = {
     "decimal commas.csv": (HEADER + "\n" + ROWS.replace(".", ","), "line 2: expected 7 values, found 10"),
     "truncated.csv": (CSV[:-9], "line 4: expected 7 values, found 5.*truncated"),
     "error cell.csv": (CSV.replace("0.02", "#DIV/0!"), "line 3: .*column 1.*DIV"),
-    "uneven.csv": (CSV.replace("0.04", "0.05"), "line 4: .*not evenly spaced.*--fps"),
     "backwards.csv": (CSV.replace("0.04", "0.01"), "line 4: time runs back"),
-    "not seconds.csv": (CSV.replace("0.02", "20").replace("0.04", "40"), "cannot be seconds"),
-    "long form.csv": ("time,joint,x,y,z\n0,hip,1,2,3\n0,knee,1,2,3\n", "line 1: .*row for each joint"),
+    "not seconds.csv": (CSV.replace("0.02", "2").replace("0.04", "4"), "cannot be seconds"),
+    "twice.csv": (
+        "frame,joint,x,y,z\n0,a,1,2,3\n0,b,1,2,3\n0,a,1,2,3\n0,b,1,2,3\n",
+        "line 4: 'a' comes twice",
+    ),
     "utf16.csv": (CSV.encode("utf-16"), "line 1: .*UTF-8"),
     "latin.csv": (CSV.replace("knee", "tête").encode("cp1252"), "line 1: .*UTF-8"),
     "empty.csv": ("", "empty"),
     "truncated.trc": (TRC[: TRC.index("\t\t\t\n3")], "line 8: expected 8 values, found 5.*truncated"),
     "cut number.trc": (TRC[:-3].replace("\t3\t2", "\t9\t2"), "line 9: .*9 frames.*truncated"),
     "lost value.trc": (TRC.replace("\t2.5", ""), "line 7: expected 8 values, found 7"),
-    "names.trc": (TRC.replace("\t3\t2", "\t3\t5"), "line 4: .*5 names.*2 names"),
-    "take.fbx": ("x", "unknown extension"),
+    "names.trc": (TRC.replace("knee\t", "knee\t\t\ttoe\t"), "line 4: .*2 names.*3 names"),
+    "take.fbx": ("x", "FBX is not read.*Blender"),
+    "take.glb": ("x", "glTF is not read.*Blender"),
+    "take.doc": ("x", "unknown extension"),
 }
 
 

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 
 from implicitmotion.data.formats.asf import Asf, read_asf
+from implicitmotion.data.formats.clock import require_rate, spread_frames
 from implicitmotion.data.formats.euler import euler_rotations
 from implicitmotion.data.formats.limits import MotionFileError, check_file, check_size
-from implicitmotion.data.formats.markers import spread_frames
-from implicitmotion.data.formats.rates import require_rate
 from implicitmotion.data.formats.text import LARGEST, Lines, open_lines, quote
 from implicitmotion.data.kinematics import forward_kinematics
 from implicitmotion.data.motion import Motion
@@ -33,7 +32,7 @@ def read_amc(path: Path, fps: float | None) -> Motion:
         rate = require_rate(path, stated, fps)
         numbers = [(lines.to_count(line, "the first frame's number"), lines.number)]
         blocks = [_pose(asf, values, degrees) for values in _read_frames(lines, asf, numbers)]
-        positions = spread_frames(lines, np.concatenate(blocks), *np.array(numbers, float).T)
+        positions = spread_frames(path, np.concatenate(blocks), *np.array(numbers, float).T)
     return Motion(positions, rate, asf.skeleton)
 
 

@@ -51,14 +51,18 @@ def load_array(path: Path) -> np.ndarray:
         return _read_array(path, handle, path.stat().st_size)
 
 
-def load_archive(path: Path, required: str, optional: Collection[str]) -> dict[str, np.ndarray]:
-    """These arrays of an .npz file. The others are never unpacked."""
+def list_archive(path: Path) -> list[str]:
+    """The names of the arrays in an .npz file."""
     with _open(path) as handle, zipfile.ZipFile(handle) as archive:
-        entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
-        if required not in entries:
-            raise MotionFileError(path, f"expected an array {required!r}, found {list(entries)[:10]}.")
+        return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
+def load_archive(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
+    """Those of these arrays that an .npz file has. The others are never unpacked."""
+    with _open(path) as handle, zipfile.ZipFile(handle) as archive:
         arrays = {}
-        for name in entries.keys() & {required, *optional}:
-            with archive.open(entries[name]) as member:
-                arrays[name] = _read_array(path, member, entries[name].file_size)
+        for entry in archive.infolist():
+            if (name := entry.filename.removesuffix(".npy")) in names:
+                with archive.open(entry) as member:
+                    arrays[name] = _read_array(path, member, entry.file_size)
         return arrays

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from implicitmotion.data.formats.clock import require_rate, undo_rounding
 from implicitmotion.data.formats.euler import euler_rotations
 from implicitmotion.data.formats.limits import check_depth, check_size
 from implicitmotion.data.formats.markers import distinct
-from implicitmotion.data.formats.rates import require_rate, undo_rounding
 from implicitmotion.data.formats.rows import Rows
 from implicitmotion.data.formats.text import TITLE_LINES, Lines, open_lines, quote
 from implicitmotion.data.kinematics import forward_kinematics

@@ -67,8 +67,9 @@ def _read_table(path: Path) -> np.ndarray:
                 continue
             for delimiter in (";", "\t", ",", None):
                 if (count := len(split_cells(line.rstrip(",; \t"), delimiter))) in BODIES:
-                    rows = Rows(lines, delimiter, count, count // 3).read([(lines.number, line)])
+                    lines.put_back(line)
+                    rows = Rows(lines, delimiter, count, count // 3).read()
                     return np.concatenate([values.astype(np.float32) for values, _ in rows])
                 width = max(width, count)
             break
-        raise lines.error(f"{_EXPECTED}, found {width}. A table of positions needs the extension .csv.")
+        raise lines.error(f"{_EXPECTED}, found {width}. A table of positions needs a header.")

@@ -5,6 +5,7 @@ from pathlib import Path
 MAX_BYTES = 2**31
 MAX_JOINTS = 4096
 MAX_DEPTH = 256
+MAX_PEOPLE = 256
 MAX_COORDINATES = 2**29  # frames x joints x 3: 2 GiB of float32
 MAX_LINE = 2**20  # characters
 
@@ -18,6 +19,10 @@ class MotionFileError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.cause}"
+
+
+class NotMotionError(MotionFileError):
+    """A table holds something else than positions, such as forces. In a folder of clips it is passed over."""
 
 
 def check_file(path: Path) -> None:

@@ -1,13 +1,13 @@
 """What the formats of bare positions share: gaps, units and names."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from implicitmotion.data.formats.limits import check_size
-from implicitmotion.data.formats.text import Lines
 from implicitmotion.data.motion import MILLIMETRES, Motion
+from implicitmotion.data.rigs.landmarks import read_landmarks
 from implicitmotion.data.skeleton import Skeleton
 
 _UNITS = {"inch": "in", "inches": "in", "foot": "ft", "feet": "ft"} | {
@@ -15,6 +15,7 @@ _UNITS = {"inch": "in", "inches": "in", "foot": "ft", "feet": "ft"} | {
     for prefix, short in {"milli": "mm", "centi": "cm", "deci": "dm", "": "m"}.items()
     for word in ("metre", "metres", "meter", "meters")
 }
+_ORIGIN = re.compile(r"origin|global|world|root|reference", re.IGNORECASE)
 
 
 def spell_units(units: str) -> str | None:
@@ -36,33 +37,43 @@ def distinct(names: Sequence[str]) -> list[str]:
     return result
 
 
-def spread_frames(lines: Lines, positions: np.ndarray, numbers: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Put each row, read from line `places`, at its frame number, so that dropped rows become gaps.
-
-    Numbers may rise in any regular step, as they do in a file that was thinned.
-    """
-    steps = np.diff(numbers)
-    if len(wrong := np.flatnonzero(~(steps >= 1) | (steps % 1 != 0))):
-        before, after = numbers[wrong[0] : wrong[0] + 2]
-        cause = f"frame {after:g} follows frame {before:g}; expected rising whole numbers."
-        raise lines.error(cause, int(places[wrong[0] + 1]))
-    if (steps == steps[:1]).all():
+def mark_gaps(positions: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Make NaN, in place, each sample of (T, J, 3) that lacks a coordinate or was lost to (0, 0, 0)."""
+    x, y, z = positions.transpose(2, 0, 1)
+    if (lacking := ~np.isfinite(x + y + z)).any():
+        positions[lacking] = np.nan
+    at_origin = x == 0
+    if not at_origin.any():
         return positions
-    check_size(lines.path, int(steps.sum() / steps.min()) + 1, positions.shape[1], lines.number)
-    rows = np.concatenate([[0], np.cumsum(np.rint(steps / steps.min()))]).astype(np.int64)
-    spread = np.full((rows[-1] + 1, *positions.shape[1:]), np.nan, positions.dtype)
-    spread[rows] = positions
-    return spread
+    at_origin &= (y == 0) & (z == 0)
+    always = (at_origin | lacking).all(0)
+    empty = (at_origin | lacking).all(1) & ((~always).sum() > 2)
+    if always.any():
+        distance = _distance_to_origin(positions[:: 1 + len(positions) // 100, ~always])
+        landmarks = read_landmarks(names)
+    for marker in np.flatnonzero(at_origin.any(0)).tolist():
+        if always[marker]:
+            # Data that is centred on a joint keeps it at the origin. A standing body's feet are 1.5 away.
+            lost = distance > (1 if landmarks[marker][1] else 2) and not _ORIGIN.search(names[marker])
+        else:
+            lost = _jumps_to_origin(positions[:, marker], at_origin[:, marker])
+        positions[at_origin[:, marker] if lost else empty, marker] = np.nan
+    return positions
 
 
 def marker_motion(positions: np.ndarray, fps: float, names: Sequence[str], units: str | None) -> Motion:
-    """Unconnected markers (T, J, 3). A sample that lacks a coordinate, or was lost to zero, is a gap."""
-    positions[np.isnan(positions).any(-1)] = np.nan
-    at_origin = np.logical_not(positions.any(-1))
-    for marker in np.flatnonzero(at_origin.any(0)):
-        if _jumps_to_origin(positions[:, marker], at_origin[:, marker]):
-            positions[at_origin[:, marker], marker] = np.nan
+    """Unconnected markers (T, J, 3)."""
     return Motion(positions, fps, Skeleton(distinct(names), [-1] * len(names)), units)
+
+
+def _distance_to_origin(positions: np.ndarray) -> float:
+    """The furthest that the body's centre gets from the origin, in the body's mean radii."""
+    points = np.ma.masked_invalid(positions.astype(np.float64))
+    if not points.count():
+        return 0.0
+    centre = points.mean(1, keepdims=True)
+    radius = np.ma.sqrt(((points - centre) ** 2).sum(-1)).mean()
+    return float(np.ma.sqrt((centre**2).sum(-1)).max() / max(radius, 1e-30))
 
 
 def _jumps_to_origin(track: np.ndarray, at_origin: np.ndarray) -> bool:

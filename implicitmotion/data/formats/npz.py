@@ -5,18 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from implicitmotion.data.formats.arrays import load_archive, load_array
+from implicitmotion.data.formats.arrays import list_archive, load_archive, load_array
+from implicitmotion.data.formats.clock import require_rate
 from implicitmotion.data.formats.expmap import BODIES, pose_body
-from implicitmotion.data.formats.limits import MotionFileError, check_depth, check_size
+from implicitmotion.data.formats.limits import MAX_PEOPLE, MotionFileError, check_depth, check_size
 from implicitmotion.data.formats.markers import spell_units
-from implicitmotion.data.formats.rates import require_rate
 from implicitmotion.data.motion import Motion
 from implicitmotion.data.skeleton import Skeleton
 
 
-def read_npz(path: Path, fps: float | None) -> Motion:
+def read_npz(path: Path, fps: float | None, layout: int | None = None) -> Motion | dict[str, Motion]:
     """Read `positions` (T, J, 3) and, where present, `fps`, `joint_names`, `parents` and `units`."""
-    arrays = load_archive(path, "positions", ["fps", "joint_names", "parents", "units"])
+    names = list_archive(path)
+    if "positions" not in names:
+        if {"poses", "pose_body", "body_pose"}.intersection(names):
+            raise MotionFileError(
+                path,
+                "it holds AMASS or SMPL joint angles. Positions need the SMPL body model, which is licensed to "
+                "each user. Compute the joints with the smplx package, save them as an .npy array of shape "
+                "(frames, 22, 3), and read that with --layout smpl22 and --fps.",
+            )
+        if len(names) != 1 or not layout:
+            advice = "An archive of one array is read if you give its --layout."
+            raise MotionFileError(path, f"expected an array 'positions', found {names[:10]}. {advice}")
+        return _read_bare(path, load_archive(path, names)[names[0]], fps, layout)
+    arrays = load_archive(path, ["positions", "fps", "joint_names", "parents", "units"])
     positions = _as_positions(path, arrays.pop("positions"))
     joints = positions.shape[1]
     expected = {
@@ -53,10 +66,10 @@ def write_npz(motion: Motion, path: Path) -> None:
         )
 
 
-def read_npy(path: Path, fps: float | None) -> Motion:
+def read_npy(path: Path, fps: float | None, layout: int | None = None) -> Motion | dict[str, Motion]:
     """Read positions (T, J, 3) or (T, 3 J), or a benchmark's exponential maps (T, 99) or (T, 117)."""
     array = load_array(path)
-    if array.ndim == 2 and array.shape[1] in BODIES and array.dtype.kind == "f" and len(array):
+    if not layout and array.ndim == 2 and array.shape[1] in BODIES and array.dtype.kind == "f" and len(array):
         skeleton = BODIES[array.shape[1]].skeleton
         rotations = array[:, 3:].reshape(len(array), -1, 3)
         tips = [joint for joint, children in enumerate(skeleton.children) if not children]
@@ -66,11 +79,26 @@ def read_npy(path: Path, fps: float | None) -> Motion:
             raise MotionFileError(
                 path,
                 f"{array.shape[1]} columns may be joint angles or positions. For angles give --protocol; "
-                f"for positions save the array with shape (frames, {array.shape[1] // 3}, 3).",
+                f"for positions give --layout, or save the array with shape (frames, {array.shape[1] // 3}, 3).",
             )
-    positions = _as_positions(path, array)
-    joints = positions.shape[1]
-    return Motion(positions, require_rate(path, None, fps), Skeleton(_numbered(joints), [-1] * joints))
+    return _read_bare(path, array, fps, layout)
+
+
+def _read_bare(path: Path, array: np.ndarray, fps: float | None, layout: int | None) -> dict[str, Motion]:
+    """Estimators may put an axis of people first, and a confidence after x, y and z."""
+    if array.shape[-2:] == (layout, 4) and array.dtype.kind == "f":
+        if np.allclose(np.linalg.norm(array.clip(-9, 9), axis=-1), 1, atol=0.02):
+            raise MotionFileError(path, "it holds quaternions, which are no positions.")
+        array = array[..., :3]
+    if array.ndim == 4 and array.shape[1] == 1:
+        array = array[:, 0]
+    people = array if array.ndim == 4 and 0 < len(array) <= min(MAX_PEOPLE, array.shape[1]) else array[None]
+    found = {}
+    for person, one in enumerate(people):
+        positions = _as_positions(path, one)
+        skeleton = Skeleton(_numbered(positions.shape[1]), [-1] * positions.shape[1])
+        found[str(person)] = Motion(positions, require_rate(path, None, fps), skeleton)
+    return found
 
 
 def _numbered(joints: int) -> list[str]:

@@ -2,15 +2,17 @@
 
 import csv
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from implicitmotion.data.formats.limits import check_size
 from implicitmotion.data.formats.text import LARGEST, Block, Lines, quote
 
-_MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none"}
+_MISSING = {"", "nan", "-nan", "-nan(ind)", "1.#qnan", "-1.#ind", "na", "n/a", "#n/a", "null", "none"}
 
 
 def split_cells(line: str, delimiter: str | None) -> list[str]:
@@ -32,6 +34,8 @@ class Rows:
         columns: the cells to read; all by default.
         gaps: whether a cell may be empty or NaN.
         may_stop_at: widths at which a row may end early, the rest being gaps.
+        may_run_on: whether a row may have more cells, which are ignored.
+        words: for each column of text, what turns a cell into a number.
     """
 
     lines: Lines
@@ -41,58 +45,88 @@ class Rows:
     columns: Sequence[int] | None = None
     gaps: bool = False
     may_stop_at: range = range(0)
+    may_run_on: bool = False
+    words: dict[int, Callable[[str], float]] = field(default_factory=dict)
+    _has_gaps: bool = False
     _first_use: dict[str, int] = field(default_factory=dict)  # the line of each decimal mark's first use
 
     def read(self, first: Block | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Float64 blocks (rows, columns) and their line numbers, for `first` and the rest of the file."""
         count = 0
-        for blocks in ([first] if first else [], self.lines.blocks()):
-            for block in blocks:
-                count += len(block)
-                check_size(self.lines.path, count, self.joints, block[-1][0])
-                values = self._read_plain(block)
-                if values is None:
-                    values = np.array([self._read_row(number, line) for number, line in block])
-                yield values, np.array([number for number, _ in block])
+        for block in chain([first] if first else [], self.lines.blocks(self.delimiter)):
+            count += len(block.texts)
+            check_size(self.lines.path, count, self.joints, block.numbers[-1])
+            values = self._read_plain(block)
+            if values is None:
+                values = np.array([self._read_row(*row) for row in zip(*block, strict=True)])
+            yield values, np.fromiter(block.numbers, np.int64)
         if not count:
             raise self.lines.error("the file ends before its first frame; it seems truncated.")
 
     def _read_plain(self, block: Block) -> np.ndarray | None:
-        """NumPy's parser, for full rows of plain numbers. Anything else is left to `_read_row`."""
-        texts = [self._spell_gaps(line) for _, line in block]
-        if self.delimiter == "," or not any("," in text for text in texts):
-            mark = "."
-        elif any("." in text for text in texts):
-            return None
-        else:
+        """NumPy's parser, for rows of plain numbers. Anything else is left to `_read_row`."""
+        texts, mark = block.texts, "."
+        if self.delimiter != "," and any("," in text for text in texts):
+            if any("." in text for text in texts):
+                return None
             mark, texts = ",", [text.replace(",", ".") for text in texts]
-        try:
-            values = np.loadtxt(texts, delimiter=self.delimiter, comments=None, ndmin=2)
-        except ValueError:
+        values = None if self._has_gaps else self._parse(texts)
+        if values is None and self.delimiter:
+            self._has_gaps = True
+            last = len(texts) - 1 if self._is_cut_off(block.numbers[-1]) else -1
+            values = self._parse([self._mend(text, row == last) for row, text in enumerate(texts)])
+        if values is None or (np.abs(values) >= LARGEST).any() or (not self.gaps and np.isnan(values).any()):
             return None
-        if values.shape != (len(block), self.width):
-            return None
-        if not ((np.abs(values) < LARGEST) | (self.gaps & np.isnan(values))).all():
-            return None
-        for (number, _), text in zip(block, texts, strict=True):
+        for number, text in zip(block.numbers, texts, strict=True):
             if "." in text:
                 self._note_decimal_mark(mark, number, text)
                 break
-        return values if self.columns is None else values[:, self.columns]
+        return values
 
-    def _spell_gaps(self, line: str) -> str:
-        """The line without surplus separators at its end, and with `nan` in its empty cells."""
-        if (mark := self.delimiter) is None:
-            return line
-        line = line.removesuffix(mark * (line.count(mark) + 1 - self.width))
+    def _parse(self, texts: list[str]) -> np.ndarray | None:
+        try:
+            rows = np.loadtxt(
+                texts, self._dtype, None, self.delimiter, self.words or None, ndmin=1, quotechar='"'
+            )
+        except ValueError:
+            return None
+        values = rows.view(np.float64).reshape(-1, self.width)[:, : len(self.columns or range(self.width))]
+        return values if len(values) == len(texts) else None
+
+    @cached_property
+    def _dtype(self) -> np.dtype:
+        """A row in which the wanted cells come first, and the others are not parsed."""
+        wanted = self.columns or range(self.width)
+        place = {column: 8 * i for i, column in enumerate(dict.fromkeys([*wanted, *range(self.width)]))}
+        return np.dtype(
+            {
+                "names": [str(column) for column in range(self.width)],
+                "formats": ["f8" if place[c] < 8 * len(wanted) else "U2" for c in range(self.width)],
+                "offsets": [place[column] for column in range(self.width)],
+            }
+        )
+
+    def _is_cut_off(self, number: int) -> bool:
+        return number == self.lines.number and not self.lines.ends_with_newline
+
+    def _mend(self, line: str, cut_off: bool) -> str:
+        """The line at the table's width where it may be, and with `nan` in its empty cells."""
+        mark = str(self.delimiter)
+        surplus = 0 if '"' in line else line.count(mark) + 1 - self.width
+        if surplus > 0:
+            line = line.rsplit(mark, surplus)[0] if self.may_run_on else line.removesuffix(mark * surplus)
+        elif surplus and self.width + surplus in self.may_stop_at and not cut_off:
+            line += mark * -surplus
         empty, filled = mark * 2, f"{mark}nan{mark}"
-        return f"{mark}{line}{mark}".replace(empty, filled).replace(empty, filled)[1:-1]
+        if empty not in (line := f"{mark}{line}{mark}"):
+            return line[1:-1]
+        return line.replace(empty, filled).replace(empty, filled)[1:-1]
 
     def _read_row(self, number: int, line: str) -> list[float]:
         cells = split_cells(line, self.delimiter)
-        while len(cells) > self.width and not cells[-1].strip():
+        while len(cells) > self.width and (self.may_run_on or not cells[-1].strip()):
             cells.pop()
-        cut_off = number == self.lines.number and not self.lines.ends_with_newline
+        cut_off = self._is_cut_off(number)
         if len(cells) in self.may_stop_at and not cut_off:
             cells += [""] * (self.width - len(cells))
         if len(cells) != self.width:
@@ -105,6 +139,8 @@ class Rows:
         ]
 
     def _read_cell(self, number: int, column: int, cell: str) -> float:
+        if column in self.words:
+            return self.words[column](cell)
         if self.gaps and cell.strip().lower() in _MISSING:
             return math.nan
         try:

@@ -1,103 +1,259 @@
-"""CSV tables: a row for each frame and a column for each coordinate."""
+"""Tables of positions, with a row for each frame or for each point. dialects.py says how makers differ."""
 
 import csv
+import math
 import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from implicitmotion.data.formats.columns import SECONDS, Header, escape, read_header
-from implicitmotion.data.formats.markers import marker_motion, spell_units, spread_frames
-from implicitmotion.data.formats.rates import require_rate, undo_rounding
+from implicitmotion.data.formats import dialects
+from implicitmotion.data.formats.clock import even_frames
+from implicitmotion.data.formats.columns import Header, is_position, read_header
+from implicitmotion.data.formats.dialects import DIALECTS, SECONDS
+from implicitmotion.data.formats.limits import MAX_PEOPLE, MotionFileError, NotMotionError, check_size
+from implicitmotion.data.formats.markers import distinct, mark_gaps, marker_motion
 from implicitmotion.data.formats.rows import Rows, split_cells
-from implicitmotion.data.formats.text import Block, Lines, open_lines
+from implicitmotion.data.formats.text import TITLE_LINES, Block, Lines, escape, open_lines
 from implicitmotion.data.motion import MILLIMETRES, Motion
 
+_SECTIONS = {title.lower(): rank for dialect in DIALECTS for rank, title in enumerate(dialect.sections)}
+_SECTION = re.compile(rf'"?({"|".join(_SECTIONS)})[\s",;]*', re.IGNORECASE)
+_TIME_OF_DAY = re.compile(r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)|(\d+):(\d\d)[.,](\d+)")
 
-def read_csv(path: Path, fps: float | None) -> Motion:
-    """Read unconnected joints. The rate comes from a time column, a title such as `fps: 30`, or `fps`."""
+
+class _Codes(dict[str, float]):
+    """Numbers the words of a column in the order in which they first come."""
+
+    def __missing__(self, word: str) -> float:
+        return self.setdefault(word, float(len(self)))
+
+    def words(self) -> list[str]:
+        return [word.strip() for word in self]
+
+
+def read_table(path: Path, fps: float | None, joints: int | None = None) -> dict[str, Motion]:
+    """Each person's unconnected points. `joints` is their number, for a table that has no header."""
+    start = _find_section(path)
     with open_lines(path) as lines:
-        header = read_header(lines)
-        first = next(lines.blocks(), [])
-        _read_first_row(header, first)
-        clocks = [column for column in (header.time, header.frame) if column is not None]
-        coordinates = [column for columns in header.joints.values() for column in columns]
-        rows = Rows(
-            lines, header.delimiter, header.width, len(header.joints), coordinates + clocks, gaps=True
+        while lines.number < start:
+            line = lines.expect("a section")
+        if start:
+            lines.put_back(line)
+            lines.until = _SECTION
+        header = read_header(lines, joints)
+        first = next(lines.blocks(header.delimiter), None)
+        sample = [split_cells(text, header.delimiter) for text in first.texts[:600]] if first else []
+        roles = _find_roles(header, [row + [""] * (len(header.columns) - len(row)) for row in sample])
+        if not header.points:
+            raise NotMotionError(path, "it holds only quaternions, which are no positions.")
+        codes: dict[str, _Codes] = {role: _Codes() for role in ("person", "point", "group") if role in roles}
+        positions, others, places = _read_rows(lines, header, first, roles, codes, sample)
+        for code in codes.values():
+            check_size(path, 0, len(code))
+            lines.to_name("".join(code))
+
+    people, total = {}, 0
+    for person, rows in _split_people(path, others, codes):
+        names, frames = list(header.points), positions[rows]
+        own, lines_read = {role: values[rows] for role, values in others.items()}, places[rows]
+        if "point" in roles:
+            names, frames, starts = _pivot(path, frames[:, 0], own, codes, lines_read)
+            own, lines_read = {role: values[starts] for role, values in own.items()}, lines_read[starts]
+        unit = header.columns[roles["time"]].unit.lower() if "time" in roles else ""
+        frames, rate = even_frames(
+            path,
+            mark_gaps(frames, names),
+            lines_read,
+            times=own.get("time"),
+            numbers=own.get("frame"),
+            stated=header.rate,
+            fps=fps,
+            tick=SECONDS.get(unit),
         )
-        end = len(coordinates)
-        blocks = [
-            (v[:, :end].astype(np.float32), v[:, end:].copy(), places) for v, places in rows.read(first)
-        ]
-        positions, ticks, places = map(np.concatenate, zip(*blocks, strict=True))
-        del blocks
-
-        rate = header.stated_rate
-        numbers = np.arange(len(positions)) if header.frame is None else ticks[:, -1]
-        if header.time is not None and len(positions) > 1:
-            times = ticks[:, 0] * header.seconds_per_tick
-            rate, numbers = _read_clock(lines, times, places, may_fail=bool(rate or fps)) or (rate, numbers)
-        rate = require_rate(path, rate, fps)
-        positions = spread_frames(lines, positions.reshape(len(positions), -1, 3), numbers, places)
-    return marker_motion(positions, rate, list(header.joints), header.units)
+        check_size(path, total := total + len(frames), len(names))
+        people[person] = marker_motion(frames, rate, names, header.units)
+    return people
 
 
-def _read_first_row(header: Header, first: Block) -> None:
-    """Take away a row of units such as `s,mm,mm,mm`, and ignore a time column that holds no numbers."""
-    cells = [cell.strip("()[] ") for cell in split_cells(first[0][1], header.delimiter)] if first else []
-    time = cells[header.time] if header.time is not None and header.time < len(cells) else ""
-    units = {spell_units(cells[x]) for x, _, _ in header.joints.values() if x < len(cells)}
-    if len(units) == 1 and units <= {*MILLIMETRES, "-"}:
-        header.units = header.units if "-" in units else units.pop()
-        header.seconds_per_tick = SECONDS.get(time.lower() or "-", header.seconds_per_tick)
-        del first[0]
-    elif ":" in time:
-        header.time = None  # a time of day or a timecode, whose rate is not stated
-
-
-def _read_clock(
-    lines: Lines, times: np.ndarray, places: np.ndarray, may_fail: bool
-) -> tuple[float, np.ndarray] | None:
-    """The rate and the rows' frame numbers, from evenly spaced times of which some may be left out."""
-    intervals = np.diff(times)
-    typical = float(np.quantile(np.nan_to_num(intervals), 0.5, method="lower"))
-    multiples = intervals / max(typical, 1e-6)
-    steps = np.rint(multiples)
-    if len(uneven := np.flatnonzero(~(steps >= 1) | (np.abs(multiples - steps) > 0.4))):
-        row = int(uneven[0]) + 1
-        cause = f"time {times[row]:g} follows {times[row - 1]:g}, so the times are not evenly spaced"
-        backwards = bool((intervals < 0).any())
-        if backwards:
-            row = int(np.argmax(intervals < 0)) + 1
-            raise lines.error(
-                f"time runs back to {times[row]:g}; expected one take in order.", int(places[row])
-            )
-    elif typical >= 1:
-        row, cause = (
-            1,
-            f"times are {typical:g} apart, so they cannot be seconds; name the column time_ms if ms",
+def _find_section(path: Path) -> int:
+    """The line of the best section's title, in a file that holds several tables; else 0."""
+    with open_lines(path) as lines:
+        if not any(_SECTION.fullmatch(line) for line in islice(lines, TITLE_LINES // 10)):
+            return 0
+    with open_lines(path) as lines:
+        titles = (
+            (_SECTIONS[match[1].lower()], number)
+            for block in lines.blocks()
+            for number, text in zip(*block, strict=True)
+            if (match := _SECTION.fullmatch(text))
         )
-    else:
-        numbers = np.concatenate([[0], np.cumsum(steps)])
-        duration = times[-1] - times[0]
-        rounding = np.abs(times - times[0] - numbers * duration / numbers[-1]).max()
-        return undo_rounding(numbers[-1] / duration, max(1e-5, 2 * rounding / duration)), numbers
-    if may_fail:
-        return None
-    raise lines.error(f"{cause}. If each row is one frame, give the rate with --fps.", int(places[row]))
+        best = (len(_SECTIONS), 0)
+        while best[0] and (title := next(titles, None)):
+            best = min(best, title)
+        return best[1]
+
+
+def _find_roles(header: Header, sample: list[list[str]]) -> dict[str, int]:
+    """The columns of the time, frame, person and point, judged by the first rows. Drops quaternions."""
+
+    def cells(column: int) -> list[str]:
+        return [row[column].strip() for row in sample]
+
+    def filled(pattern: re.Pattern[str]) -> list[int]:
+        return [c for c in header.find(pattern) if any(cell not in ("", "NA", "nan") for cell in cells(c))]
+
+    for name, columns in list(header.points.items()):
+        if len(columns) == 4 and _is_quaternion([[row[column] for column in columns] for row in sample[:50]]):
+            del header.points[name]
+    timed = [c for c in filled(dialects.TIME) if header.columns[c].unit.lower() in ("", *SECONDS)]
+    found = {"time": timed, "frame": filled(dialects.FRAME), "person": filled(dialects.PERSON)}
+    roles = {role: columns[0] for role, columns in found.items() if columns}
+
+    # A row for each point shows in a column of names that varies within a frame, or starts again.
+    clock = roles.get("frame", roles.get("time"))
+    repeats = clock is None or len(set(cells(clock))) < len(sample)
+    naming = [c for c in filled(dialects.POINT) if len(set(cells(c))) > 1] if len(header.points) < 4 else []
+    if clock is None:
+        naming = [c for c in naming if len(set(cells(c))) < len(sample)]
+    if naming and repeats:
+        roles["point"] = max(naming, key=lambda c: (len(set(cells(c))), not cells(c)[0].isdigit()))
+        if groups := [c for c in filled(dialects.GROUP) if c != roles["point"]]:
+            roles["group"] = groups[0]
+        # MediaPipe scripts may give each point in the image and in the world.
+        best = max(header.points, key=lambda name: "world" in name.lower(), default=None)
+        header.points = {name: columns for name, columns in header.points.items() if name == best}
+    return roles
+
+
+def _is_quaternion(rows: list[list[str]]) -> bool:
+    """Whether x, y, z and w have a length of 1. Otherwise w is a confidence or a homogeneous 1."""
+    try:
+        values = np.array([[float(c.replace(",", ".")) for c in row] for row in rows if all(row)]).clip(-9, 9)
+    except ValueError:
+        return False
+    lengths = np.linalg.norm(values.reshape(-1, 4), axis=1)
+    return bool((lengths > 0).any() and (np.abs(lengths[lengths > 0] - 1) < 0.02).all())
+
+
+def _read_rows(
+    lines: Lines,
+    header: Header,
+    first: Block | None,
+    roles: dict[str, int],
+    codes: dict[str, _Codes],
+    sample: list[list[str]],
+) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
+    """Positions (N, J, 3), the values of each role (N,) and the rows' line numbers."""
+    words: dict[int, Callable[[str], float]] = {roles[role]: code.__getitem__ for role, code in codes.items()}
+    for role in roles.keys() & {"time", "frame"}:
+        cell = "".join(sample[0][roles[role] :][:1])
+        if ":" in cell or re.search(r"\d\.[a-z]{3}|[a-z]{3}_?\d", cell):
+            words[roles[role]] = _read_clock if role == "time" else _read_frame_name
+    coordinates = [column for columns in header.points.values() for column in columns[:3]]
+    end, width, ragged = len(coordinates), len(header.columns), header.dialect.ragged
+    rows = Rows(
+        lines,
+        header.delimiter,
+        width,
+        len(header.points),
+        coordinates + list(roles.values()),
+        gaps=True,
+        may_stop_at=range(2, width) if ragged else range(0),
+        may_run_on=ragged,
+        words=words,
+    )
+    blocks = [(v[:, :end].astype(np.float32), v[:, end:].copy(), places) for v, places in rows.read(first)]
+    positions, others, places = map(np.concatenate, zip(*blocks, strict=True))
+    return positions.reshape(len(positions), -1, 3), dict(zip(roles, others.T, strict=True)), places
+
+
+@lru_cache(maxsize=1)
+def _read_clock(cell: str) -> float:
+    """The seconds in a time of day or an ISO date. NaN for a timecode, whose rate is not stated."""
+    if match := _TIME_OF_DAY.fullmatch(cell := cell.strip()):
+        parts = match.groups()[:3] if match[1] else ("0", match[4], f"{match[5]}.{match[6]}")
+        return sum(
+            float(part.replace(",", ".")) * unit for part, unit in zip(parts, (3600, 60, 1), strict=True)
+        )
+    try:
+        return datetime.fromisoformat(cell).replace(tzinfo=UTC).timestamp() if "-" in cell else math.nan
+    except ValueError:
+        return math.nan
+
+
+def _read_frame_name(cell: str) -> float:
+    """The number in a name such as `frame_0012.jpg`."""
+    return float(next(reversed(re.findall(r"\d{1,15}", cell)), "nan"))
+
+
+def _split_people(
+    path: Path, values: dict[str, np.ndarray], codes: dict[str, _Codes]
+) -> Iterator[tuple[str, np.ndarray | slice]]:
+    """Each person's rows. A tracker that loses someone gives a new number, which is no new person."""
+    if len(codes.get("person", ())) > 1:
+        clock = values.get("frame", values.get("time"))
+        changes = np.diff(values["person"]) != 0
+        if clock is None or (changes.sum() >= len(codes["person"]) or (np.diff(clock)[changes] <= 0).any()):
+            if len(codes["person"]) > MAX_PEOPLE:
+                raise MotionFileError(path, f"its people are over the limit of {MAX_PEOPLE}.")
+            for code, name in enumerate(distinct(codes["person"].words())):
+                if len(rows := np.flatnonzero(values["person"] == code)):
+                    yield name, rows
+            return
+    yield "0", slice(None)
+
+
+def _pivot(
+    path: Path,
+    points: np.ndarray,
+    values: dict[str, np.ndarray],
+    codes: dict[str, _Codes],
+    places: np.ndarray,
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """From a row for each point (N, 3): the names, positions (T, J, 3) and each frame's first row."""
+    words, groups = codes["point"].words(), codes["group"].words() if "group" in codes else [""]
+    keys, joint = np.unique(values.get("group", 0) * len(words) + values["point"], return_inverse=True)
+    pairs = [(groups[int(key) // len(words)], words[int(key) % len(words)]) for key in keys]
+    uses = Counter(word for _, word in pairs)
+    names = [f"{group}_{word}" if uses[word] > 1 else word for group, word in pairs]
+    if all(name.isdecimal() and len(name) < 9 for name in names):
+        order = np.argsort([int(name) for name in names])
+        names, joint = [names[index] for index in order], np.argsort(order)[joint]
+
+    clock = values.get("frame", values.get("time"))
+    if clock is None or len(np.unique(clock)) > 0.6 * len(clock):  # none, or one that each row reads afresh
+        clock = np.cumsum(joint == joint[0])
+    _, starts, frame = np.unique(clock, return_index=True, return_inverse=True)
+    check_size(path, len(starts), len(names))
+    cell = frame * len(names) + joint
+    if (twice := np.bincount(cell)[cell] > 1).any():
+        row = np.flatnonzero(cell == cell[twice.argmax()])[1]
+        cause = (
+            f"{names[joint[row]]!r:.60} comes twice in one frame. For several people, add a person column."
+        )
+        raise MotionFileError(path, cause, int(places[row]))
+    positions = np.full((len(starts), len(names), 3), np.nan, np.float32)
+    positions[frame, joint] = points
+    return names, positions, starts
 
 
 def write_csv(motion: Motion, path: Path) -> None:
     """Write `time,<joint>_x,...`, with the unit in brackets where it is known and gaps left empty."""
-    if unprintable := [name for name in motion.skeleton.names if not name or not name.isprintable()]:
-        raise ValueError(f"Cannot write joint {unprintable[0]!r} to CSV; names must be printable. Use .npz.")
-    unit = f" ({motion.units})" if motion.units else ""
-    labels = ["time", *(f"{escape(name)}_{axis}{unit}" for name in motion.skeleton.names for axis in "xyz")]
-    # A spreadsheet set to semicolons or spaces must not cut a name in two and find a formula.
+    labels = ["time"]
+    for name in motion.skeleton.names:
+        # A unit tells the reader that a joint called "Hips_rot" is a point all the same.
+        unit = motion.units if motion.units in MILLIMETRES or is_position(name) else "length"
+        labels += [f"{escape(name)}_{axis}" + (f" ({unit})" if unit else "") for axis in "xyz"]
     quoting: Literal[0, 1] = csv.QUOTE_ALL if re.search(r"[;=+@|]", "".join(labels)) else csv.QUOTE_MINIMAL
     row = ",".join(["%.12g"] + ["%.9g"] * (len(labels) - 1)) + "\n"
     with path.open("w", encoding="utf-8", newline="") as handle:
         csv.writer(handle, quoting=quoting, lineterminator="\n").writerow(labels)
-        for frame, pose in enumerate(motion.positions.detach().cpu().flatten(1).float().numpy()):
+        for frame, pose in enumerate(motion.positions.detach().cpu().flatten(1).double().numpy()):
             handle.write(re.sub(r"nan|-?inf", "", row % (frame / motion.fps, *pose.tolist())))

@@ -29,8 +29,7 @@ _PLACES = {
     "lateral": "lat(eral)?|out(er|side)?|ext(erior)?|l|o",
     "medial": "med(ial)?|in(ner|side)?|int(erior)?|m|i",
 }
-# Matched in this order against a name in lower case, without its side, separators and a trailing number.
-_SIDED = {
+_ABBREVIATIONS = {
     "hip centre": "hjc|fep|fem(ur|oral)?head",
     "knee centre": "kjc|feo?",
     "ankle centre": "ajc|tio?",
@@ -45,9 +44,12 @@ _SIDED = {
     "elbow medial": "mel|hme|mhe|mee|eme|iel|epm|armmedepicondyle",
     "wrist lateral": "wra|rsp|lw|rs|(fa)?rad(ius|ial)?(styloid)?|wristrad(ius|ial)?|wristthumb",
     "wrist medial": "wrb|usp|mw|us|(fa)?uln(a|ar)?(styloid)?|wristuln(a|ar)?|wristpinky",
+}
+# Matched in this order against a name in lower case, without its side, separators and a trailing number.
+_SIDED = {
     **_WORDS,
     **{
-        f"{joint} {place}": f"({where})({word})|({word})({where})"
+        f"{joint} {place}": f"({where})({word})|({word})({where})|{_ABBREVIATIONS.get(f'{joint} {place}', word)}"
         for joint, word in _WORDS.items()
         for place, where in _PLACES.items()
     },
@@ -78,7 +80,7 @@ _CENTRAL = {
     "head": "head(cent(er|re))?|hedo?|skull(base)?",
     "skull": "head[a-z]*|(top(of)?|front|rear|back(of)?|fore|[tfb])head|ariel|sgl|glabella|vertex",
     "nose": "nose",
-    "chest": r"(neck|chest|stern|spine|thora|clav|back|xiph|xyph)[a-z]*|strn|sjn|sxs|ij|px|[ctl]v?(?=\d)",
+    "chest": r"(neck|chest|stern|spine|thora|clav|back|xiph|xyph)[a-z]*|strn|sjn|sxs|[ctl]v?(?=\d)",
 }
 _PATTERNS = {
     sided: re.compile("|".join(rf"(?P<{name.replace(' ', '_')}>{form})\d*" for name, form in forms.items()))
