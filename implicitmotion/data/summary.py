@@ -4,10 +4,18 @@ from typing import Any
 
 from implicitmotion.data.calibration import calibration_frames
 from implicitmotion.data.motion import Motion
+from implicitmotion.data.rigs import HUMANOID, JointMapping, Match, find_joints, find_people, up_axis
 
 
-def summarise(motion: Motion) -> dict[str, Any]:
-    """A clip's facts as plain values. `gaps` counts the missing frames of each joint that has any."""
+def summarise(motion: Motion, mapping: JointMapping | None = None) -> dict[str, Any]:
+    """A clip's facts as plain values. `gaps` counts the missing frames of each joint that has any.
+
+    `humanoid` gives the points behind each of that model's joints, or is None with the reason in `problem`.
+    """
+    try:
+        match, problem = find_joints(HUMANOID, motion, mapping).names(), None
+    except ValueError as error:
+        match, problem = None, str(error)
     gaps, names = motion.gaps, motion.skeleton.names
     return {
         "frames": len(motion),
@@ -20,12 +28,16 @@ def summarise(motion: Motion) -> dict[str, Any]:
         "gaps": {name: count for name, count in zip(names, gaps.sum(0).tolist(), strict=True) if count},
         "frames_with_gaps": int(gaps.any(1).sum()),
         "calibration_frames": calibration_frames(motion),
+        "people": list(find_people(motion.skeleton)),
+        "up": up_axis(motion, mapping),
+        "humanoid": match,
+        "problem": problem,
     }
 
 
-def describe(motion: Motion) -> str:
+def describe(motion: Motion, mapping: JointMapping | None = None) -> str:
     """The same facts as text, with the joints as an indented tree."""
-    facts, skeleton = summarise(motion), motion.skeleton
+    facts, skeleton = summarise(motion, mapping), motion.skeleton
     gaps = f"{facts['frames_with_gaps']} frames, in {len(facts['gaps'])} joints" if facts["gaps"] else "none"
     lines = [
         f"Length  {len(motion)} frames, {motion.seconds:.2f} s",
@@ -35,6 +47,8 @@ def describe(motion: Motion) -> str:
     ]
     if facts["calibration_frames"]:
         lines.append(f"Start   {facts['calibration_frames']} frame(s) of a calibration pose, not trained on")
+    if facts["up"]:
+        lines.append(f"Up      {facts['up']}")
     lines.append(f"Joints  {len(skeleton)}{', unconnected' if max(skeleton.parents) < 0 else ''}")
     pending = [joint for joint, parent in enumerate(skeleton.parents) if parent < 0][::-1]
     while pending:
@@ -43,7 +57,18 @@ def describe(motion: Motion) -> str:
         missing = f"  (missing in {facts['gaps'][name]} frames)" if name in facts["gaps"] else ""
         lines.append(f"{'  ' * (skeleton.depths[joint] + 1)}{_printable(name)}{missing}")
         pending.extend(reversed(skeleton.children[joint]))
+    lines.append(f"For the humanoid model: {_printable(facts['problem'] or '')}".rstrip())
+    for joint, points in (facts["humanoid"] or {}).items():
+        lines.append(f"  {joint:15} {'derived from ' * (len(points) > 1)}{_printable(', '.join(points))}")
     return "\n".join(lines)
+
+
+def describe_match(match: Match) -> str:
+    """One line that says which joints were matched, and which were derived from what."""
+    names = match.names()
+    derived = [f"{joint} from {', '.join(points)}" for joint, points in names.items() if len(points) > 1]
+    line = f"Matched {len(names) - len(derived)} of the model's {len(names)} joints"
+    return _printable(f"{line}, and derived {'; '.join(derived)}." if derived else f"{line}.")
 
 
 def _printable(text: str) -> str:

@@ -54,7 +54,7 @@ def test_a_model_of_angles_is_refused_for_positions():
 
 def test_only_gaps_in_the_history_of_matched_joints_block_a_forecast():
     clip = glide()
-    clip.positions[170, clip.skeleton.indices(["calf_l", "ball_r"])] = torch.nan
+    clip.positions[155:175, clip.skeleton.indices(["calf_l", "ball_r"])] = torch.nan
     with pytest.raises(ValueError, match="gaps in calf_l, which"):
         predict(Drift(), clip)
     assert predict(Drift(), clip, at=2).positions.isfinite().all()
