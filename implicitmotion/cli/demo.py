@@ -21,9 +21,8 @@ def demo(
     from implicitmotion.data.synthetic import synthetic_clips
     from implicitmotion.models.catalogue import DEFAULT_MODEL, MODELS
     from implicitmotion.models.checkpoints import build
-    from implicitmotion.models.prediction import predict
     from implicitmotion.training import evaluate, fit
-    from implicitmotion.viz import write_forecast
+    from implicitmotion.viz import view
 
     if out is None:
         out, number = Path("runs/demo"), 1
@@ -38,9 +37,7 @@ def demo(
     print("Results on synthetic clips that training never saw:")
     rich.print(evaluate(model, unseen))
 
-    clip, now = unseen[0], 90
-    forecast = predict(model, clip.crop(0, now))
-    observed, truth = clip.crop(now - 30, now), clip.crop(now, now + len(forecast))
+    viewer = view(model, unseen[0], at=3, title="Synthetic motion", model_name="MotionDEQ")
     for name in ("forecast.gif", "forecast.html"):
-        write_forecast(out / name, observed, forecast, truth, "MotionDEQ on synthetic motion")
+        viewer.save(out / name)
     print(f"Wrote the animation {out / 'forecast.gif'}. Open {out / 'forecast.html'} for the 3D viewer.")

@@ -3,7 +3,7 @@
 import os
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -52,7 +52,9 @@ def predict(
         last_moment,
         load_for,
     )
-    from implicitmotion.viz.export import check_extension, write_forecast
+    from implicitmotion.viz import view
+    from implicitmotion.viz.export import check_extension
+    from implicitmotion.viz.viewer import PAGES
 
     as_motion = check_extension(out) in WRITTEN
     numbers = range(1, min(samples or 0, MAX_SAMPLES) + 1) if as_motion else ()
@@ -70,23 +72,27 @@ def predict(
         warnings.warn(
             f"The body is lost by the clip's end, so the forecast starts at {at:.2f} s.", stacklevel=1
         )
-    forecast = forecast_clip(network, motion, at, mapping, seconds=seconds, samples=samples, seed=seed, up=up)
-    now, length = frames_until(motion, at), len(forecast.motion)
-    title = f"{clip.name} at {now / motion.fps:.2f} s"
+    asked: dict[str, Any] = {
+        "mapping": mapping,
+        "seconds": seconds,
+        "samples": samples,
+        "seed": seed,
+        "up": up,
+    }
+    forecast = forecast_clip(network, motion, at, **asked)
+    title = f"{clip.name} ({person})" if person else clip.name
     if as_motion:
         for file, future in zip(files, [forecast.motion, *forecast.samples], strict=True):
             write_motion(future, file)
     else:
-        write_forecast(
-            out,
-            motion.crop(max(0, now - length), now),
-            forecast.motion,
-            motion.crop(now, now + length),
-            title,
-        )
+        moments = None if out.suffix.lower() in PAGES else ()
+        with warnings.catch_warnings(action="ignore"):  # the forecast above has given them
+            viewer = view(network, motion, at, moments=moments, title=title, model_name=model, **asked)
+        viewer.save(out)
     others = f" and {len(files) - 1} sample(s) beside it" if files[1:] else ""
+    start = frames_until(motion, at) / motion.fps
     print(describe_match(forecast.match))
-    print(f"Wrote {out}{others}: {forecast.motion.seconds:.2f} s forecast from {title}.")
+    print(f"Wrote {out}{others}: {forecast.motion.seconds:.2f} s forecast from {title} at {start:.2f} s.")
 
 
 def _check_destination(file: Path, clip: Path, may_replace: bool) -> None:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from implicitmotion.data import Motion, Skeleton
 from implicitmotion.data.rigs import HUMANOID, JointMapping, Match, check_axis, find_joints, turn, up_axis
+from implicitmotion.data.rigs.chains import lineage
 from implicitmotion.data.rigs.humanoid import HEAD, HIPS, PELVIS, SHOULDERS
-from implicitmotion.data.rigs.matching import lineage
 
 _FRAMES = 200  # spread over the clip, to judge a body that has no known joints
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from implicitmotion.viz.scene import COLOURS, FLOOR_COLOUR, Scene
+from implicitmotion.viz.scene import COLOURS, FLOOR_COLOUR, SAMPLE_COLOUR, Scene
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -59,7 +59,9 @@ def write_strip(scene: Scene, title: str, path: Path) -> None:
     now = int(np.searchsorted(scene.times, 0))
     spans = np.linspace(0, now, _STILLS[0]), np.linspace(now, len(scene.times) - 1, _STILLS[1] + 1)
     frames = np.unique(np.concatenate(spans).round().astype(int))
-    across = np.ma.masked_invalid(np.concatenate(list(scene.tracks.values()), 1)[frames] @ _CAMERA[:, 0])
+    across = np.ma.masked_invalid(
+        np.concatenate([*scene.tracks.values(), *scene.samples], 1)[frames] @ _CAMERA[:, 0]
+    )
     left, right = across.min(1).filled(0), across.max(1).filled(0)
     half_width = max(0.4, (right - left).max() / 2 + 0.05)
 
@@ -91,7 +93,8 @@ def _draw_floor(axes: "Axes", scene: Scene) -> None:
 
     floor = scene.floor() @ _CAMERA
     axes.add_collection(LineCollection(list(floor), colors=FLOOR_COLOUR, linewidths=0.8))
-    points = np.concatenate([floor, *(track @ _CAMERA for track in scene.tracks.values())], axis=None)
+    tracks = [*scene.tracks.values(), *scene.samples]
+    points = np.concatenate([floor, *(track @ _CAMERA for track in tracks)], axis=None)
     low, high = np.nanmin(points.reshape(-1, 2), 0) - 0.04, np.nanmax(points.reshape(-1, 2), 0) + 0.04
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     axes.set_axis_off()
@@ -99,10 +102,14 @@ def _draw_floor(axes: "Axes", scene: Scene) -> None:
 
 def _draw_poses(axes: "Axes", scene: Scene, frame: int) -> list["Artist"]:
     artists: list[Artist] = []
-    for name, track in scene.tracks.items():
+    samples = [(track, SAMPLE_COLOUR, 0.3) for track in scene.samples]
+    for track, colour, weight in [
+        *samples,
+        *((track, COLOURS[name], 1) for name, track in scene.tracks.items()),
+    ]:
         joints = track[frame] @ _CAMERA
         # One line for all bones, broken by NaN after each.
         bones = np.pad(joints[scene.bones], ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2)
-        artists += axes.plot(*bones.T, color=COLOURS[name], linewidth=2, solid_capstyle="round")
-        artists += axes.plot(*joints.T, "o", color=COLOURS[name], markersize=2.5)
+        artists += axes.plot(*bones.T, color=colour, linewidth=2 * weight, solid_capstyle="round")
+        artists += axes.plot(*joints.T, "o", color=colour, markersize=2.5 * weight)
     return artists

@@ -13,7 +13,8 @@ from implicitmotion.viz.body import Body
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = {"observed": "#0072b2", "truth": "#8f979f", "forecast": "#d55e00"}
-FLOOR_COLOUR = "#dde1e5"
+FLOOR_COLOUR, SAMPLE_COLOUR = "#dde1e5", "#e69f00"
+MOST_SAMPLES = 20  # more would hide the forecast
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Moment:
         truth: starts with `forecast`, and may end sooner.
         at: how many seconds into its clip the forecast starts.
         radius: `(len(forecast), J)` distances from the forecast within which the truth is expected.
-        samples: other plausible futures, each as long as `forecast`.
+        samples: other plausible futures, each as long as `forecast`. The first 20 are drawn.
         notes: sentences for the page to show with this moment.
     """
 
@@ -107,9 +108,10 @@ def stage(moment: Moment, body: Body) -> Scene:
     observed = body.points(moment.observed.positions)
     motions = {"truth": moment.truth, "forecast": moment.forecast}
     futures = {name: motion for name, motion in motions.items() if motion is not None and len(motion)}
-    tracks = np.full((1 + len(futures) + len(moment.samples), past + future, *observed.shape[1:]), np.nan)
+    samples = moment.samples[:MOST_SAMPLES]
+    tracks = np.full((1 + len(futures) + len(samples), past + future, *observed.shape[1:]), np.nan)
     tracks[0, :past] = observed
-    for track, motion in zip(tracks[1:], [*futures.values(), *moment.samples], strict=True):
+    for track, motion in zip(tracks[1:], [*futures.values(), *samples], strict=True):
         track[past : past + len(motion)] = body.points(motion.positions[:future])
 
     # A body that goes nowhere is turned by the way it faces.

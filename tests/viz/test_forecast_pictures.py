@@ -5,7 +5,7 @@ from PIL import Image, ImageColor
 
 from implicitmotion.data import Motion, Skeleton, read_motion
 from implicitmotion.viz import Moment, Viewer, write_forecast
-from implicitmotion.viz.scene import COLOURS
+from implicitmotion.viz.scene import COLOURS, SAMPLE_COLOUR
 from tests.rigs.conventions import animate
 
 MARKUP = "</script><b>bold</b> & $x_$ <!--"
@@ -30,6 +30,18 @@ def test_the_strip_shows_all_three_tracks(tracks, tmp_path):
     write_forecast(tmp_path / "strip.PNG", *tracks, title=MARKUP)
     with Image.open(tmp_path / "strip.PNG") as image:
         assert colours_in(image) == set(COLOURS)
+
+
+def test_a_picture_draws_the_samples(tracks, tmp_path):
+    sample = Motion(tracks[1].positions + torch.tensor([60, 0, 0]), 30, tracks[1].skeleton)
+    yellow = []
+    for samples in ([], [sample]):
+        Viewer([Moment(*tracks, samples=samples)]).save(tmp_path / "strip.png")
+        with Image.open(tmp_path / "strip.png") as image:
+            yellow.append(
+                (np.abs(np.asarray(image)[..., :3] - ImageColor.getrgb(SAMPLE_COLOUR)).max(-1) < 25).sum()
+            )
+    assert yellow[1] > yellow[0] + 100
 
 
 def test_the_gif_goes_from_observed_to_forecast_in_real_time(tracks, tmp_path):

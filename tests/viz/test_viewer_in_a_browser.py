@@ -10,7 +10,8 @@ import torch
 from PIL import Image, ImageColor
 from playwright.sync_api import expect
 
-from implicitmotion.data import Motion, Skeleton
+from implicitmotion.cli import main
+from implicitmotion.data import Motion, Skeleton, write_motion
 from implicitmotion.data.synthetic import synthetic_clips
 from implicitmotion.viz import Moment, Viewer
 from implicitmotion.viz.scene import COLOURS
@@ -272,3 +273,37 @@ def test_a_large_rig_at_a_high_rate_with_gaps_plays_to_the_end(visit):
     expect(page.get_by_text("+0.50 s, forecast")).to_be_visible()
     seek(page, "End")
     assert errors(page)["forecast"] == "50 mm"
+
+
+@pytest.mark.parametrize(("options", "head_is_up"), [([], True), (["--up", "z"], False)])
+def test_predict_writes_a_named_upright_page_with_bones_and_moments(visit, tmp_path, options, head_is_up):
+    z_down = WALK.positions[..., [0, 2, 1]] * torch.tensor([1, 1, -1])
+    write_motion(Motion(z_down, 30, Skeleton(WALK.skeleton.names, [-1] * 21), "mm"), tmp_path / "take.csv")
+    with pytest.raises(SystemExit, match="0"):
+        main(
+            [
+                "predict",
+                str(tmp_path / "take.csv"),
+                "--at",
+                "1.6",
+                "--out",
+                str(tmp_path / "a.html"),
+                *options,
+            ]
+        )
+    page = visit(tmp_path / "a.html")
+    expect(page.locator("header")).to_contain_text("take.csvModel: humanoid · from 1.60 s")
+
+    heights = {}
+    page.locator("canvas").focus()
+    for name in WALK.skeleton.names[:8]:
+        page.keyboard.press("n")
+        heights[name] = -page.get_by_text(f"{name} (forecast)").bounding_box()["y"]
+    assert (heights["head"] > heights["pelvis"] > heights["left_ankle"]) == head_is_up
+    rows = pixels(page, "forecast")[0]
+    assert len(set(rows)) > 0.9 * np.ptp(rows), "bones join the head to the feet"
+
+    before = errors(page)
+    page.get_by_label("Forecast from").select_option("1.00 s")
+    expect(page.locator("header p")).to_contain_text("from 1.00 s")
+    assert errors(page)["forecast"] != before["forecast"]

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from implicitmotion.viz.body import Body
-from implicitmotion.viz.scene import COLOURS, Moment, mean_errors, stage
+from implicitmotion.viz.scene import COLOURS, MOST_SAMPLES, SAMPLE_COLOUR, Moment, mean_errors, stage
 
 _SCRIPTS = ("three.min.js", "stage.js", "chart.js", "viewer.js")
 _COLOURS = COLOURS | {
     "radius": COLOURS["forecast"],
-    "samples": "#e69f00",
+    "samples": SAMPLE_COLOUR,
     "zero-velocity": COLOURS["observed"],  # the held last pose is this baseline
     "constant-velocity": "#009e73",
 }
@@ -80,7 +80,8 @@ def _describe(moment: Moment, number: int, body: Body, model_name: str | None, u
         f"Errors are means over {len(body.joints)} joints.",
         "The model expects each joint within its radius 9 times in 10." * (moment.radius is not None),
         f"The body spans about {float(f'{scene.height:.3g}'):g} {units}, and up is {body.up.upper()}.",
-        "Its bones are guessed from distances." * body.guessed,
+        f"{MOST_SAMPLES} of {len(moment.samples)} samples are drawn." * (len(moment.samples) > MOST_SAMPLES),
+        "The bones are guessed from distances." * body.guessed,
     ]
     return {
         "label": at or f"moment {number}",
