@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -37,8 +38,9 @@ def train(
     validate: options.Validate = False,
     angles: options.Angles = False,
     humanoid: Annotated[
-        bool, typer.Option("--humanoid", help="Train on the 14 main joints, for use on any humanoid rig.")
+        bool, typer.Option("--humanoid", help="Train on the 14 main joints of any mix of humanoid rigs.")
     ] = False,
+    mapping: options.Mapping = None,
     recipe: Annotated[
         str | None, typer.Option(help="Another recipe than the model's, such as as-published.")
     ] = None,
@@ -50,7 +52,7 @@ def train(
     """Train a forecaster on a benchmark or on your own clips."""
     from implicitmotion.data import OWN_DATA, load_dataset
     from implicitmotion.data.protocols import BENCHMARKS
-    from implicitmotion.data.rigs import HUMANOID
+    from implicitmotion.data.rigs import HUMANOID, read_mapping
     from implicitmotion.models.options import keywords_of
     from implicitmotion.training import RECIPES, Recipe, default_recipe, fit
     from implicitmotion.training.inputs import check_kind
@@ -68,6 +70,9 @@ def train(
     steps = saved.get("steps") if steps is None and epochs is None else steps
     validate = validate or saved.get("validate", False)
 
+    load = partial(
+        load_dataset, data, protocol, fps=fps, validate=validate, mapping=mapping and read_mapping(mapping)
+    )
     keywords: frozenset[str] = frozenset()
     if base is not None or saved.get("base"):
         with warnings.catch_warnings(action=None if base else "ignore"):
@@ -77,9 +82,7 @@ def train(
                 "a fine-tuned model keeps its kind and window; leave out --model, --past and --future"
             )
         window, rate = network.past + network.future, None if protocol else network.fps
-        dataset = load_dataset(
-            data, protocol, fps=fps, validate=validate, angles=network.angles, rate=rate, window=window
-        )
+        dataset = load(angles=network.angles, rate=rate, window=window, humanoid=network.skeleton == HUMANOID)
         usual = default_recipe(network)
     else:
         kind, given = _choose_class(model, cls, saved)
@@ -92,14 +95,15 @@ def train(
         angles = bool(given.get("angles"))
         check_kind(kind, angles)
         window = given["past"] + given["future"]
-        dataset = load_dataset(data, protocol, fps=fps, validate=validate, angles=angles, window=window)
         humanoid = humanoid or saved.get("joints") == list(HUMANOID.names)
+        dataset = load(angles=angles, window=window, humanoid=humanoid)
         if not (humanoid or protocol) and (left_out := dataset.joints.describe(dataset.skeleton.names)):
             warnings.warn(f"The model leaves out these joints: {left_out}.", stacklevel=1)
-        network = _build(
-            kind, HUMANOID if humanoid else dataset.skeleton.subset(dataset.joints.predicted), given, seed
-        )
+        skeleton = HUMANOID if humanoid else dataset.skeleton.subset(dataset.joints.predicted)
+        suited = {} if saved else kind.default_options(skeleton, dataset.count_train_windows(window), given)
+        network = _build(kind, skeleton, {key: suited[key] for key in keywords & set(suited)} | given, seed)
         usual = RECIPES["humanoid"] if humanoid and "mask" in kind.takes else network.recipe
+    usual = usual.for_data(dataset.count_train_windows(window))
     if saved:
         usual = options.change_recipe(Recipe(), saved["recipe"])
     how = options.change_recipe(RECIPES[recipe] if recipe else usual, chosen, keywords)

@@ -6,6 +6,7 @@ from implicitmotion.data.clips import Clip, load_clips, unify
 from implicitmotion.data.dataset import Dataset, load_dataset
 from implicitmotion.data.formats import MotionFileError, atomic_path, read_motion, read_people, write_motion
 from implicitmotion.data.kinematics import forward_kinematics
+from implicitmotion.data.mixed_rigs import humanoid_clips
 from implicitmotion.data.motion import Motion
 from implicitmotion.data.protocols import OWN_DATA, Protocol
 from implicitmotion.data.selection import JointSelection, select_joints
@@ -27,6 +28,7 @@ __all__ = [
     "calibration_frames",
     "euler_angles",
     "forward_kinematics",
+    "humanoid_clips",
     "load_clips",
     "load_dataset",
     "read_motion",

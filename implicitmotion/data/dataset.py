@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from implicitmotion.data.clips import Clip, load_clips, name_some, unify
+from implicitmotion.data.mixed_rigs import humanoid_clips
 from implicitmotion.data.protocols import (
     BENCHMARKS,
     OWN_DATA,
@@ -14,10 +15,11 @@ from implicitmotion.data.protocols import (
     first_predicted_frames,
     load_benchmark,
 )
+from implicitmotion.data.rigs import JointMapping
 from implicitmotion.data.selection import JointSelection, select_joints
 from implicitmotion.data.skeleton import Skeleton
 from implicitmotion.data.splits import refuse_leaks, split_clips
-from implicitmotion.data.windows import Windows
+from implicitmotion.data.windows import Windows, gap_free
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +42,12 @@ class Dataset:
         return (
             f"Dataset({self.protocol.name}: {len(self.train)} train, {len(self.validation)} validation and "
             f"{len(self.test)} test clips, {len(self.skeleton)} joints at {self.fps:g} Hz)"
+        )
+
+    def count_train_windows(self, length: int) -> int:
+        """How many gap-free stretches of `length` frames the training clips hold."""
+        return sum(
+            int(gap_free(clip.motion, length).sum()) for clip in self.train if len(clip.motion) >= length
         )
 
     def train_windows(self, past: int, future: int) -> Windows:
@@ -95,6 +103,8 @@ def load_dataset(
     angles: bool = False,
     rate: float | None = None,
     window: int | None = None,
+    humanoid: bool = False,
+    mapping: JointMapping | None = None,
 ) -> Dataset:
     """Load a benchmark, or a file or folder of one's own clips.
 
@@ -105,15 +115,22 @@ def load_dataset(
         angles: give CMU's or Human3.6M's exponential maps in place of positions, with units "rad".
         rate: the rate to which own clips are resampled; by default their median.
         window: past + future, so that own clips held out for validation are long enough; 35 by default.
+        humanoid: bring own clips of any mix of rigs to `HUMANOID`, as `humanoid_clips` does.
+        mapping: with `humanoid`, the rigs' names for joints that are not found without help.
 
     Raises:
         ValueError: if a file is malformed, skeletons differ, or one take is on both sides of a split.
     """
+    if mapping is not None and (protocol is not None or not humanoid):
+        raise ValueError(
+            "A mapping names the humanoid joints of your own clips; add --humanoid, with no protocol."
+        )
     if protocol is None:
         if angles:
             raise ValueError("Joint angles come from the benchmarks' files; add --protocol cmu or h36m.")
         rules, joints = OWN_DATA, None
-        splits = split_clips(unify(load_clips(path, fps), rate), window or rules.past + rules.future)
+        clips = humanoid_clips(load_clips(path, fps), mapping) if humanoid else load_clips(path, fps)
+        splits = split_clips(unify(clips, rate), window or rules.past + rules.future)
     elif protocol not in BENCHMARKS:
         raise ValueError(f"There is no protocol {protocol!r}; choose from {', '.join(BENCHMARKS)}.")
     elif rate is not None:

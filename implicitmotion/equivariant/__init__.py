@@ -5,6 +5,7 @@ The blocks built on e3nn are in `implicitmotion.equivariant.irreps`.
 
 from implicitmotion.equivariant.adapter import CorrectionAdapter
 from implicitmotion.equivariant.body_axes import BodyAxes
+from implicitmotion.equivariant.body_context import BodyContext
 from implicitmotion.equivariant.dct_coding import DCTDecoder, DCTEncoder
 from implicitmotion.equivariant.edge_list import EdgeList, neighbours
 from implicitmotion.equivariant.eqmotion_layer import EqMotionCell, EqMotionLayer
@@ -16,12 +17,14 @@ from implicitmotion.equivariant.messages import InteractionGraph, MessagePassing
 from implicitmotion.equivariant.mlp import MLP
 from implicitmotion.equivariant.particle_cell import ParticleCell
 from implicitmotion.equivariant.state import Condition, State
+from implicitmotion.equivariant.uncertainty import Uncertainty
 from implicitmotion.equivariant.vectors import VectorGate, VectorLinear, VectorReLU, centroid, lengths
 
 __all__ = [
     "MLP",
     "AdditiveInjection",
     "BodyAxes",
+    "BodyContext",
     "Condition",
     "CorrectionAdapter",
     "DCTDecoder",
@@ -37,6 +40,7 @@ __all__ = [
     "MessagePassing",
     "ParticleCell",
     "State",
+    "Uncertainty",
     "VectorGate",
     "VectorLinear",
     "VectorReLU",

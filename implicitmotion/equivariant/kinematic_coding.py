@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from implicitmotion.codecs import DCT, decompose
 from implicitmotion.equivariant.body_axes import BodyAxes
+from implicitmotion.equivariant.body_context import BodyContext
 from implicitmotion.equivariant.joint_graph import JointGraph
 from implicitmotion.equivariant.mlp import MLP
 from implicitmotion.equivariant.state import Condition, State
@@ -27,7 +28,8 @@ class KinematicEncoder(nn.Module):
     Each joint's raw vectors are its last position, its velocities and accelerations, its bone's direction
     and that bone's rates of turn. X_G is a linear map of its own and of the other joints'. X_H is an MLP of
     rho, delta, its distances to the others and the raw vectors' coordinates on the `BodyAxes`. X_C is a
-    `JointGraph`. With `dct`, velocities enter as their DCT.
+    `JointGraph`. With `dct`, velocities enter as their DCT. With `body`, X_H also passes through a
+    `BodyContext` of that width. With `missing`, it also reads the `seen` that `codecs.fill_gaps` gives.
 
     >>> KinematicEncoder([-1, 0, 1], 10, 8, 16)(torch.randn(2, 10, 3, 3), torch.tensor(0.02)).vectors.shape
     torch.Size([2, 3, 3, 8])
@@ -44,6 +46,8 @@ class KinematicEncoder(nn.Module):
         *,
         heads: int = 8,
         dct: bool = False,
+        body: int = 0,
+        missing: bool = False,
     ) -> None:
         super().__init__()
         joints, raw = len(parents), 3 * past - 2
@@ -55,11 +59,13 @@ class KinematicEncoder(nn.Module):
         self.gains = nn.Parameter(torch.ones(joints, 1, channels))
         self.others = VectorLinear(raw, channels)
         self.mixing = nn.Parameter(torch.randn(joints, joints) * 0.5 / joints**0.5)
-        self.scalars = MLP(2 * past - 3 + joints + 3 * raw, features, features)
+        self.missing = missing
+        self.scalars = MLP(2 * past - 3 + joints + 3 * raw + missing * past, features, features)
         self.tokens = nn.Parameter(torch.randn(joints, features) * 0.3)
         self.graph = JointGraph(joints, features, heads=heads)
+        self.context = BodyContext(joints, features, body) if body else nn.Identity()
 
-    def forward(self, history: Tensor, speed: Tensor) -> Condition:
+    def forward(self, history: Tensor, speed: Tensor, seen: Tensor | None = None) -> Condition:
         pose, paced = history[:, -1], history / speed
         raw, axes = self._raw_vectors(pose, paced), self.axes(pose)
 
@@ -70,10 +76,13 @@ class KinematicEncoder(nn.Module):
         _, rho, delta = decompose(paced, softening=0.01)
         distances = torch.linalg.vector_norm(pose[:, :, None] - pose[:, None], dim=-1)
         coordinates = compress((axes[:, None, :, :, None] * raw[:, :, :, None]).sum(2).flatten(2))
-        scalars = (
-            self.scalars(torch.cat([rho.mT.log1p(), delta.mT, distances, coordinates], dim=-1)) + self.tokens
-        )
-        return Condition(vectors, scalars, self.graph(scalars), axes=axes)
+        invariants, staleness = [rho.mT.log1p(), delta.mT, distances, coordinates], None
+        if self.missing:
+            unseen = torch.zeros_like(history[..., 0]) if seen is None else (~seen).to(history.dtype)
+            invariants.append(unseen.mT)
+            staleness = ((1 - unseen).flip(1).cumsum(1) == 0).to(history.dtype).mean(1)
+        scalars = self.context(self.scalars(torch.cat(invariants, dim=-1)) + self.tokens)
+        return Condition(vectors, scalars, self.graph(scalars), axes=axes, staleness=staleness)
 
     def _raw_vectors(self, pose: Tensor, paced: Tensor) -> Tensor:
         # Limits keep a glitch in the capture, such as a jump from a calibration pose, in a sane range.
@@ -92,14 +101,17 @@ class VelocityDecoder(nn.Module):
     """Reads `future` velocities from a state and sums them from the last pose: `(B, future, J, 3)`.
 
     They are a linear map of [G; X_G], gated by an MLP of H + X_H, plus coordinates along the body's axes
-    from the same MLP. With `dct`, those are the velocities' DCT coefficients.
+    from the same MLP. With `dct`, those are the velocities' DCT coefficients. With `missing`, one more vector
+    moves the starting point of a joint that is out of sight, by as much as the condition's `staleness` allows.
     """
 
-    def __init__(self, channels: int, features: int, future: int, *, dct: bool = False) -> None:
+    def __init__(
+        self, channels: int, features: int, future: int, *, dct: bool = False, missing: bool = False
+    ) -> None:
         super().__init__()
-        self.widths = [2 * channels, 3 * future]
+        self.missing, self.widths = missing, [2 * channels, 3 * (future + missing)]
         self.scalars = MLP(features, features, sum(self.widths))
-        self.velocities = VectorLinear(2 * channels, future, gain=0.1)
+        self.velocities = VectorLinear(2 * channels, future + missing, gain=0.1)
         self.dct = DCT(future, dim=-1) if dct else None
         with torch.no_grad():  # An untrained model forecasts nearly no movement.
             self.scalars.second.weight[2 * channels :] *= 0.1
@@ -114,7 +126,12 @@ class VelocityDecoder(nn.Module):
             velocity = velocity + (
                 condition.axes[:, None, :, :, None] * coordinates.unflatten(-1, (3, -1))
             ).sum(3)
+        start = history[:, -1]
+        if self.missing:
+            shift, velocity = velocity[..., 0], velocity[..., 1:]
+            if condition.staleness is not None:
+                start = start + shift * condition.staleness[..., None]
         if self.dct is not None:
             velocity = self.dct.decode(velocity).to(history.dtype)
         # Norms along xyz, which every loss and metric takes, are many times slower on a strided result.
-        return (history[:, -1:] + velocity.cumsum(-1).movedim(-1, 1) * speed).contiguous()
+        return (start[:, None] + velocity.cumsum(-1).movedim(-1, 1) * speed).contiguous()

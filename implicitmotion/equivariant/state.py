@@ -32,6 +32,8 @@ class Condition(NamedTuple):
     """The body's own axes, as the columns of `(B, 3, 3)`, for the decoders that read them."""
     mask: Tensor | None = None
     """A dropout mask `(B, 1, hidden)`, the same in every iteration, for the cells that take one."""
+    staleness: Tensor | None = None
+    """`(B, J)`, the share of the history for which each joint has now been unseen, where there may be gaps."""
 
     def weights(self) -> Tensor | EdgeList:
         """The graph for `mix_joints`: edges, or `(B, heads, J, J)`. Each category becomes a head that averages."""

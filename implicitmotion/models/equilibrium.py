@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from implicitmotion import equivariant
-from implicitmotion.codecs import BodyFrame
+from implicitmotion.codecs import BodyFrame, fill_gaps
 from implicitmotion.data import Skeleton
-from implicitmotion.equivariant import Condition, CorrectionAdapter
+from implicitmotion.equivariant import Condition, CorrectionAdapter, Uncertainty
 from implicitmotion.layers import ImplicitLayer, evenly_spaced
 from implicitmotion.models.forecaster import Forecast, Forecaster, tracing
 from implicitmotion.solvers import Stop
@@ -30,6 +30,8 @@ class EquilibriumForecaster(Forecaster):
         decoder: `(state, condition, history, speed) -> positions`.
         first_guess: start a `Condition`'s vectors from the last pose, not from zero.
         corrections: how many earlier iterates training supervises (sparse correction).
+        missing: take NaN as "not seen". The encoder is then `(history, speed, seen)`, from `codecs.fill_gaps`.
+        uncertainty: gives `Forecast.radius`, and `Forecast.samples` for `codes`.
 
     >>> from implicitmotion.equivariant import GatedCell, KinematicEncoder, VelocityDecoder
     >>> leg, layer = Skeleton(["hip", "knee", "ankle"], [-1, 0, 1]), ImplicitLayer(GatedCell(8, 16))
@@ -52,6 +54,8 @@ class EquilibriumForecaster(Forecaster):
         *,
         first_guess: bool = False,
         corrections: int = 0,
+        missing: bool = False,
+        uncertainty: Uncertainty | None = None,
     ) -> None:
         super().__init__(skeleton, past, future)
         if not isinstance(layer, ImplicitLayer):
@@ -59,6 +63,8 @@ class EquilibriumForecaster(Forecaster):
         # The optimiser's saved state follows the order of these three.
         self.encoder, self.decoder, self.layer = encoder, decoder, layer
         self.first_guess, self.corrections = first_guess, corrections
+        self.handles_missing, self.uncertainty = missing, uncertainty
+        self.code_size = 0 if uncertainty is None else uncertainty.code_size
 
     def forward(
         self,
@@ -68,12 +74,14 @@ class EquilibriumForecaster(Forecaster):
         stop: Stop | None = None,
         error: Tensor | None = None,
         mask: Tensor | None = None,
+        codes: Tensor | None = None,
     ) -> Forecast:
         """Forecast from `history` `(B, past, J, 3)`. `Forecaster` describes the keywords."""
         history = self.check_history(history)
+        history, *seen = fill_gaps(history) if self.handles_missing else (history,)
         frame = BodyFrame.of(history)
         history = frame.encode(history)
-        condition = self.encoder(history, self.speed)
+        condition = self.encoder(history, self.speed, *seen)
         if mask is not None:
             condition = condition._replace(mask=mask)
         supervised = self.corrections if self.training and torch.is_grad_enabled() else 0
@@ -93,7 +101,15 @@ class EquilibriumForecaster(Forecaster):
                 state = self.adapter(state, recent / (frame.size * self.speed))
             return self.check_forecast(frame.decode(self.decoder(state, condition, history, self.speed)))
 
-        return Forecast(decode(solution.value), solution, tuple(map(decode, solution.iterates)))
+        positions, radius, samples = decode(solution.value), None, None
+        if codes is not None:
+            codes = self.check_codes(codes, history)
+        if self.uncertainty is not None:
+            radius, departures = self.uncertainty(solution.value, condition, self.speed, codes)
+            radius = radius * frame.size[..., 0]
+            if departures is not None:
+                samples = positions.detach()[:, None] + departures * frame.size[:, None]
+        return Forecast(positions, solution, tuple(map(decode, solution.iterates)), radius, samples)
 
     def cold_start(self, condition: Any, history: Tensor) -> Any:
         """The state from which a solve begins when it is given no `start`. Override it for another state.
@@ -123,9 +139,11 @@ class EquilibriumForecaster(Forecaster):
         self.adapter_kind = self.options["adapter"] = kind
 
     def hot_modules(self) -> list[nn.Module]:
-        parts = self.encoder, self.layer.cell, self.decoder, self.adapter
+        parts = self.encoder, self.layer.cell, self.decoder, self.adapter, self.uncertainty
         return [part for part in parts if isinstance(part, nn.Module)]
 
     def output_layers(self) -> list[nn.Module]:
         last = [part for part in self.decoder.children() if isinstance(part, nn.Linear)]
-        return [*last, *(self.adapter.last_layers if self.adapter else ())]
+        return last + [
+            layer for part in (self.adapter, self.uncertainty) if part for layer in part.last_layers
+        ]

@@ -124,6 +124,11 @@ class Forecaster(nn.Module):
             else origin[:, None] + forecast.samples.to(origin.device),
         )
 
+    @classmethod
+    def default_options(cls, skeleton: Skeleton, windows: int, given: dict[str, Any]) -> dict[str, Any]:
+        """Keywords that suit so many training windows. The `train` command adds them to those `given`."""
+        return {}
+
     def config(self) -> dict[str, Any]:
         """The keywords from which this model's own class rebuilds it."""
         # A number or word is saved as it was given, whatever a parent class was told. For an object or a
@@ -198,6 +203,17 @@ class Forecaster(nn.Module):
                 "fill the gap or leave the window out"
             )
         return history
+
+    def check_codes(self, codes: Tensor, history: Tensor) -> Tensor:
+        """`codes` in the dtype of a checked `history`, or an error that says what is wrong with them."""
+        if not self.code_size:
+            raise ValueError(f"this {self.name} gives no samples, so it takes no codes")
+        if codes.ndim != 3 or codes.shape[0] != history.shape[0] or codes.shape[2] != self.code_size:
+            raise ValueError(
+                f"expected codes of shape ({history.shape[0]} windows, samples, {self.code_size}), "
+                f"got {tuple(codes.shape)}"
+            )
+        return codes.to(history)
 
     def check_forecast(self, positions: Tensor) -> Tensor:
         """`positions`, unless they are not finite. A traced graph returns them as they are."""

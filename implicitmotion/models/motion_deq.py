@@ -5,11 +5,13 @@ from typing import Any, Literal
 
 from implicitmotion.backward import IFT, JFB, Backward, Neumann
 from implicitmotion.data import Skeleton
+from implicitmotion.data.rigs import HUMANOID
+from implicitmotion.equivariant import Uncertainty
 from implicitmotion.layers import ImplicitLayer
 from implicitmotion.models.equilibrium import EquilibriumForecaster
 from implicitmotion.models.forecaster import check_window
 from implicitmotion.models.presets import Preset, default_design, fast_parts, paper_parts
-from implicitmotion.models.recipes import RECIPES
+from implicitmotion.models.recipes import LARGE_DATA, RECIPES
 from implicitmotion.solvers import Anderson, FixedPoint, Solver, Stop
 
 _SOLVERS: dict[str, Solver] = {
@@ -40,6 +42,9 @@ class MotionDEQ(EquilibriumForecaster):
         first_guess: start from the last pose, not from zero.
         learned_injection: the paper's injection, not a sum.
         dct: read and write DCT coefficients, not frames.
+        body: the width of a `BodyContext` in the encoder, or 0 for none. It repays large data sets.
+        missing: forecast from histories in which NaN means "not seen". `fit` then trains it with gaps.
+        uncertainty: add an `Uncertainty`, for `Forecast.radius` and samples.
         adapter: the kind of `CorrectionAdapter` for streams, if any.
 
     >>> import torch
@@ -70,9 +75,14 @@ class MotionDEQ(EquilibriumForecaster):
         first_guess: bool | None = None,
         learned_injection: bool | None = None,
         dct: bool | None = None,
+        body: int = 0,
+        missing: bool = False,
+        uncertainty: bool = False,
         adapter: Literal["published", "directed"] | None = None,
     ) -> None:
         check_window(past, future)
+        if uncertainty and preset == "paper":
+            raise ValueError("uncertainty is an option of the fast preset, not of the paper's")
         if first_guess is None and not geometric_injection:
             first_guess = True  # Or the vectors would start at zero and stay there.
         chosen: dict[str, Any] = {
@@ -83,6 +93,8 @@ class MotionDEQ(EquilibriumForecaster):
             "first_guess": first_guess,
             "learned_injection": learned_injection,
             "dct": dct,
+            "body": body,
+            "missing": missing,
         }
         design = replace(default_design(preset, future), **{k: v for k, v in chosen.items() if v is not None})
         parts = fast_parts if preset == "fast" else paper_parts
@@ -106,14 +118,26 @@ class MotionDEQ(EquilibriumForecaster):
             decoder,
             first_guess=design.first_guess,
             corrections=design.corrections,
+            missing=missing,
+            uncertainty=Uncertainty(len(skeleton), design.features, future) if uncertainty else None,
         )
         self.options |= vars(design)
         if preset == "paper":
             self.name = "motiondeq-paper" if type(self) is MotionDEQ else self.name
             if self.recipe is MotionDEQ.recipe:  # A subclass may have declared its own.
                 self.recipe = RECIPES["motiondeq-paper"]
+        if missing and skeleton == HUMANOID and self.recipe is MotionDEQ.recipe:
+            self.recipe = RECIPES["humanoid"]
         if adapter is not None:
             self.add_adapter(adapter)
+
+    @classmethod
+    def default_options(cls, skeleton: Skeleton, windows: int, given: dict[str, Any]) -> dict[str, Any]:
+        """A `BodyContext` for large data, and all that live use needs for a model on `HUMANOID`."""
+        if given.get("preset") == "paper":
+            return {}
+        live = skeleton == HUMANOID
+        return {"body": 256 if windows >= LARGE_DATA else 0, "missing": live, "uncertainty": live}
 
 
 def _choose(option: str, given: Any, choices: dict[str, Any]) -> Any:

@@ -25,6 +25,8 @@ class Design:
     first_guess: bool
     learned_injection: bool
     dct: bool
+    body: int = 0
+    missing: bool = False
 
 
 def default_design(preset: Preset, future: int) -> Design:
@@ -53,7 +55,14 @@ def fast_parts(
             f"channels must be a multiple of {HEADS} and features of {2 * HEADS}, got {channels} and {features}"
         )
     encoder = equivariant.KinematicEncoder(
-        skeleton.parents, past, channels, features, heads=HEADS, dct=design.dct
+        skeleton.parents,
+        past,
+        channels,
+        features,
+        heads=HEADS,
+        dct=design.dct,
+        body=design.body,
+        missing=design.missing,
     )
     injection = (
         equivariant.Injection(channels, features, geometric=geometric, pattern=pattern)
@@ -61,7 +70,8 @@ def fast_parts(
         else equivariant.AdditiveInjection(geometric=geometric, pattern=pattern)
     )
     cell = equivariant.GatedCell(channels, features, injection=injection)
-    return encoder, cell, equivariant.VelocityDecoder(channels, features, future, dct=design.dct)
+    decoder = equivariant.VelocityDecoder(channels, features, future, dct=design.dct, missing=design.missing)
+    return encoder, cell, decoder
 
 
 def paper_parts(
@@ -76,6 +86,8 @@ def paper_parts(
     """The encoder, cell and decoder of the paper."""
     if not (design.dct and design.learned_injection):
         raise ValueError("the paper preset always has its DCT and its learned injection")
+    if design.body or design.missing:
+        raise ValueError("body and missing are options of the fast preset, not of the paper's")
     joints, channels, features = len(skeleton), design.channels, design.features
     encoder = equivariant.DCTEncoder(joints, past, channels, features)
     cell = equivariant.EqMotionCell(joints, channels, features, geometric=geometric, pattern=pattern)

@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, get_args, get_origin, get_type_hints
 
+LARGE_DATA = 150_000
+"""From this many training windows on, the fast MotionDEQ's defaults are a wider model and a larger batch."""
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -15,6 +18,8 @@ class Recipe:
     """Windows a step, over all processes."""
     balance: float = 1.0
     """1 draws actions equally often, 0 draws windows equally often."""
+    tuned_for: int = 0
+    """The number of windows beyond which `for_data` eases the regularisation; 0 for never."""
 
     learning_rate: float = 0.003
     matrix_learning_rate: float = 0.01
@@ -32,6 +37,8 @@ class Recipe:
     """Future frame t is weighted by t to minus this, so that far frames do not drown near ones."""
     speed_power: float = 0.0
     """A window is weighted by its speed to minus this, so that lively windows do not drown calm ones."""
+    sliding_weight: float = 0.0
+    """The weight of the error in velocity of joints that are truly at rest, which keeps feet planted."""
     count_copies: bool = False
     """Weight a joint by the number of scored joints that lie on it, as the score does."""
     residual_weight: float = 1.0
@@ -58,8 +65,14 @@ class Recipe:
     """The share of `HUMANOID` windows that lose their travel."""
     gestures: float = 0.0
     """The share of `HUMANOID` windows in which little but the arms moves."""
+    holds: float = 0.0
+    """The share of windows in which one pose is held."""
     noise: float = 0.0
     """The share of histories with sensor noise."""
+    noise_level: float = 0.02
+    """The largest deviation of that noise, in body radii."""
+    gaps: float = 0.2
+    """The share of histories with unseen joints, for a model that `handles_missing`."""
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool | None = None
@@ -96,6 +109,28 @@ class Recipe:
         """More data earns more steps, but fewer epochs."""
         return max(100, int(round(self.pace * math.sqrt(windows), -2)))
 
+    def for_data(self, windows: int) -> Recipe:
+        """This recipe for so many training windows. What keeps a model from overfitting few holds it back on many.
+
+        Beyond `tuned_for` windows, dropout and blending fade, to nothing at eight times as many, and weight
+        decay and reversal fall with the square root of their number.
+        From `LARGE_DATA` on, half the steps take twice the batch.
+        """
+        if not 0 < self.tuned_for < windows:
+            return self
+        plenty = windows / self.tuned_for
+        fade, growth = max(0.0, 1 - math.log(plenty, 8)), 2 if windows >= LARGE_DATA else 1
+        return replace(
+            self,
+            tuned_for=0,
+            dropout=round(self.dropout * fade, 4),
+            blend=round(self.blend * fade, 4),
+            reverse=round(self.reverse / math.sqrt(plenty), 4),
+            weight_decay=round(self.weight_decay / math.sqrt(plenty), 4),
+            batch=self.batch * growth,
+            pace=self.pace / growth,
+        )
+
     def for_fine_tuning(self) -> Recipe:
         """A gentler and shorter run, for weights that already know something."""
         return replace(
@@ -111,6 +146,7 @@ _BASE = Recipe()
 _FAST = replace(
     _BASE,
     pace=81.0,
+    tuned_for=50_000,
     learning_rate=0.006,
     matrix_learning_rate=0.02,
     count_copies=True,
@@ -120,15 +156,21 @@ _FAST = replace(
 )
 _HUMANOID = replace(
     _FAST,
+    balance=0.5,
     horizon_power=0.3,
     speed_power=0.4,
+    sliding_weight=4.0,
+    budget=(1, 3),
     reverse=0.2,
     blend=0.15,
     dropout=0.1,
     other_bodies=0.6,
     in_place=0.07,
     gestures=0.07,
-    noise=0.25,
+    holds=0.02,
+    noise=0.2,
+    noise_level=0.06,
+    gaps=0.15,
 )
 # EqMotion's layer is costly, so these runs are short, and nothing but the residual loss makes it contract.
 _PAIRWISE = replace(_BASE, pace=10.0, batch=16, budget=(1, 3), residual_weight=10.0, dropout=0.0, blend=0.0)

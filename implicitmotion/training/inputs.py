@@ -17,6 +17,7 @@ from implicitmotion.data import (
     JointSelection,
     Motion,
     Windows,
+    humanoid_clips,
     load_clips,
     load_dataset,
     select_joints,
@@ -39,13 +40,13 @@ def as_clips(motions: Motion | Sequence[Motion | Clip]) -> list[Clip]:
     return [one if isinstance(one, Clip) else Clip(f"clip {i}", "all", one) for i, one in enumerate(motions)]
 
 
-def as_dataset(data: Data, window: int, rate: float | None = None) -> Dataset:
-    """`data` split for training on windows of `window` frames. Clips are resampled to `rate`, if given."""
+def as_dataset(data: Data, window: int, rate: float | None = None, *, humanoid: bool = False) -> Dataset:
+    """`data` split for training on windows of `window` frames. The keywords are `load_dataset`'s."""
     if isinstance(data, Dataset):
         return data
     if isinstance(data, str | os.PathLike):
-        return load_dataset(data, window=window, rate=rate)
-    clips = unify(as_clips(data), rate)
+        return load_dataset(data, window=window, rate=rate, humanoid=humanoid)
+    clips = unify(humanoid_clips(as_clips(data)) if humanoid else as_clips(data), rate)
     splits, first = split_clips(clips, window), clips[0].motion
     refuse_leaks(splits)
     train, validation, test = (tuple(splits[name]) for name in ("train", "validation", "test"))

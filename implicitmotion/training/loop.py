@@ -17,6 +17,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from torch import Tensor
 
 from implicitmotion.data import Dataset, Windows
+from implicitmotion.data.rigs import HUMANOID
 from implicitmotion.models.checkpoints import checksum, layer_settings, read_tensors, save
 from implicitmotion.models.forecaster import Forecaster
 from implicitmotion.models.options import to_json
@@ -40,7 +41,7 @@ _LABELS = {"loss": "loss", "solver_steps": "solver steps", "validation": "val"}
 
 
 def default_recipe(model: Forecaster) -> Recipe:
-    """The recipe that `fit` uses when given none: the model's own, made gentle once it has been trained."""
+    """What `fit` adapts `for_data` when given no recipe: the model's own, made gentle once it has been trained."""
     return model.recipe if model.run is None else model.recipe.for_fine_tuning()
 
 
@@ -84,7 +85,8 @@ def fit[Model: Forecaster](
     if resume and out is None:
         raise ValueError("resume needs the folder of the run, as out")
     frames, home = objective.rounds * model.future, model.speed.device
-    dataset, up = upright(as_dataset(data, model.past + frames, model.fps), model)
+    dataset = as_dataset(data, model.past + frames, model.fps, humanoid=model.skeleton == HUMANOID)
+    dataset, up = upright(dataset, model)
     windows = training_windows(model, dataset, frames)
 
     with ExitStack() as stack:
@@ -94,7 +96,11 @@ def fit[Model: Forecaster](
         base = group.from_rank_zero(
             lambda: folder.base_of(model) if folder and resume else base_checksum(model)
         )
-        recipe = recipe or (model.recipe if base is None else model.recipe.for_fine_tuning())
+        if recipe is None:
+            saved = group.from_rank_zero(lambda: folder.settings() if folder and resume else None)
+            usual = model.recipe if base is None else model.recipe.for_fine_tuning()
+            # A run carries on with the defaults that it began with, whatever they have since become.
+            recipe = type(usual)(**saved["recipe"]) if saved else usual.for_data(len(windows))
         if epochs is not None:
             steps = math.ceil(epochs * len(windows) / recipe.batch)
         steps = steps or recipe.default_steps(len(windows))

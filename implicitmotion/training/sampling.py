@@ -5,7 +5,7 @@ from torch import Tensor
 
 from implicitmotion.data import Windows
 from implicitmotion.data.rigs import add_sensor_noise, vary_bodies
-from implicitmotion.data.rigs.styles import make_gestures, run_in_place
+from implicitmotion.data.rigs.styles import hold_poses, make_gestures, run_in_place
 from implicitmotion.models.recipes import Recipe
 
 _SHARE_RETIMED = 0.75
@@ -53,13 +53,15 @@ class Sampler:
             motion = motion.lerp(other, share.view(-1, 1, 1, 1).to(motion.dtype))
         if recipe.gestures:
             motion = make_gestures(motion, share=recipe.gestures)
+        if recipe.holds:
+            motion = hold_poses(motion, share=recipe.holds)
         if recipe.in_place:
             motion = run_in_place(motion, share=recipe.in_place)
         if recipe.other_bodies:
             motion = vary_bodies(motion, share=recipe.other_bodies)
         history = motion[:, :past]
         if recipe.noise:
-            history = add_sensor_noise(history, share=recipe.noise)
+            history = add_sensor_noise(history, share=recipe.noise, level=recipe.noise_level)
         return history.contiguous(), motion[:, past:]
 
     def _cut(self, index: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from implicitmotion.data.rigs import HUMANOID, add_sensor_noise, vary_bodies
+from implicitmotion.data.rigs import HUMANOID, add_sensor_noise, lose_joints, vary_bodies
 from tests.rigs.conventions import animate, build
 
 
@@ -42,3 +42,15 @@ def test_noise_is_a_few_millimetres_on_some_windows(windows):
     assert 30 < len(noisy) < 70
     assert 0.3 < noisy.min() < 1
     assert 5 < noisy.max() < 11
+
+
+def test_lost_joints_come_as_points_frames_and_limbs_and_the_rest_is_untouched():
+    history = torch.randn(2000, 15, 14, 3)
+    lossy = lose_joints(history, HUMANOID, seeded(), share=0.5)
+    lost = lossy.isnan().all(-1)
+    assert torch.equal(lossy[~lost], history[~lost])
+    assert 0.35 < lost.any((1, 2)).float().mean() < 0.5
+    assert not lost.all((1, 2)).any()
+    assert lost.all(2).any()
+    left_arm = torch.tensor([name in ("left_elbow", "left_wrist") for name in HUMANOID.names])
+    assert (lost == left_arm).all((1, 2)).any()

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from implicitmotion.data.rigs import HUMANOID
 from implicitmotion.data.rigs.humanoid import ANKLES, ELBOWS, HIPS, PELVIS, SHOULDERS, WRISTS
-from implicitmotion.data.rigs.styles import make_gestures, run_in_place
+from implicitmotion.data.rigs.styles import hold_poses, make_gestures, run_in_place
 from implicitmotion.data.synthetic import synthetic_clips
 
 WALK = synthetic_clips(1, seconds=1.5)[0].subset(HUMANOID.names).positions.double().expand(40, -1, -1, -1)
@@ -54,3 +54,8 @@ def test_the_other_windows_are_left_alone_and_other_skeletons_refused(style):
     assert 10 < (style(WALK, share=0.5) == WALK).flatten(1).all(1).sum() < 30
     with pytest.raises(ValueError, match="14, 3"):
         style(torch.zeros(2, 5, 20, 3), share=1)
+
+
+def test_a_held_pose_is_the_windows_first():
+    assert torch.equal(hold_poses(WALK, share=0), WALK)
+    assert torch.equal(hold_poses(WALK, share=1), WALK[:, :1].expand_as(WALK))

@@ -1,6 +1,6 @@
 """Humanoid rigs: finding their main joints, varying their build and posing them from those joints."""
 
-from implicitmotion.data.rigs.augmentation import add_sensor_noise, vary_bodies
+from implicitmotion.data.rigs.augmentation import add_sensor_noise, lose_joints, vary_bodies
 from implicitmotion.data.rigs.carrying import Carrier
 from implicitmotion.data.rigs.humanoid import HUMANOID
 from implicitmotion.data.rigs.matching import (
@@ -29,6 +29,7 @@ __all__ = [
     "find_joints",
     "find_people",
     "foot_sliding",
+    "lose_joints",
     "match_humanoid",
     "match_joints",
     "read_mapping",

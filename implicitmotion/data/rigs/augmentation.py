@@ -14,6 +14,7 @@ from implicitmotion.data.rigs.humanoid import (
     WRISTS,
     check_windows,
 )
+from implicitmotion.data.skeleton import Skeleton
 
 # Each trait is drawn evenly from its range. Factors multiply a length.
 _FACTORS = {
@@ -69,6 +70,37 @@ def add_sensor_noise(
     device = generator.device if generator else history.device
     noise = torch.randn(len(noisy), *history.shape[1:], generator=generator, device=device)
     return history.index_add(0, noisy, deviation * noise.to(history))
+
+
+def lose_joints(
+    history: Tensor, skeleton: Skeleton, generator: torch.Generator | None = None, *, share: float = 0.2
+) -> Tensor:
+    """`history` `(B, T, J, 3)` with NaN where a tracker might have lost sight, in about `share` of its windows.
+
+    Of those, 70% lose up to 30% of their points at random, 20% some whole frames, 20% some joints for a
+    stretch, and 30% a limb for a stretch. Half of all stretches last throughout. No window loses everything.
+    """
+    chosen = (_uniform(history, generator, len(history)) < share).nonzero()[:, 0]
+    count, (frames, joints) = len(chosen), history.shape[1:3]
+
+    def draw(frames: int = 1, joints: int = 1) -> Tensor:
+        return _uniform(history, generator, count, frames, joints)
+
+    def stretch(joints: int) -> Tensor:
+        time = torch.linspace(0, 1, frames).to(history)[:, None]
+        return (draw(1, joints) < 0.5) | ((time - draw(1, joints)).abs() < 0.5 * draw(1, joints))
+
+    # A limb is a joint, other than a root, with all that hangs from it.
+    below = torch.eye(joints, dtype=torch.bool, device=history.device)
+    for joint in reversed(skeleton.order):
+        if (parent := skeleton.parents[joint]) >= 0 and skeleton.parents[parent] >= 0:
+            below[parent] |= below[joint]
+    lost = (draw() < 0.7) & (draw(frames, joints) < 0.3 * draw())
+    lost |= (draw() < 0.2) & (draw(frames) < 0.3 * draw())
+    lost |= (draw() < 0.2) & (draw(1, joints) < 0.15) & stretch(joints)
+    lost |= (draw() < 0.3) & below[draw(1, joints).argmax(-1)] & stretch(1)
+    lost &= ~lost.all((1, 2), keepdim=True)
+    return history.index_copy(0, chosen, history[chosen].masked_fill(lost[..., None], torch.nan))
 
 
 def _uniform(like: Tensor, generator: torch.Generator | None, *shape: int) -> Tensor:

@@ -24,6 +24,7 @@ def run_in_place(windows: Tensor, *, share: float) -> Tensor:
 
     Half of those lose the pelvis's whole path across the body's upright axis, and half only its steady drift.
     """
+    check_windows(windows)
     chosen = _draw(windows, share)
     motion = windows[chosen]
     path = motion[:, :, PELVIS] - motion[:, :1, PELVIS]
@@ -39,6 +40,7 @@ def make_gestures(windows: Tensor, *, share: float) -> Tensor:
 
     Elsewhere lively arms nearly always mean a lively body, and a model learns to expect that.
     """
+    check_windows(windows)
     chosen = _draw(windows, share)
     motion = windows[chosen]
     arms = (motion[:, :, _ARMS] - motion[:, :, SHOULDERS * 2]) @ _chest_axes(motion).mT
@@ -48,8 +50,16 @@ def make_gestures(windows: Tensor, *, share: float) -> Tensor:
     return windows.index_copy(0, chosen, calm)
 
 
+def hold_poses(windows: Tensor, *, share: float) -> Tensor:
+    """Windows `(B, T, J, 3)`, about `share` of them frozen in their first pose, as an animation may be.
+
+    In a capture, a lively pose nearly always means a lively future, whatever the velocities say.
+    """
+    chosen = _draw(windows, share)
+    return windows.index_copy(0, chosen, windows[chosen, :1].expand(-1, windows.shape[1], -1, -1))
+
+
 def _draw(windows: Tensor, share: float) -> Tensor:
-    check_windows(windows)
     return (torch.rand(len(windows), device=windows.device) < share).nonzero()[:, 0]
 
 
