@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Named after the interpreter, so that asking for another one builds the environment afresh.
 INSTALLED := .venv/installed-$(notdir $(PYTHON))
 
-.PHONY: setup demo test lint benchmarks
+.PHONY: setup demo test lint docs benchmarks
 
 setup: $(INSTALLED)
 
@@ -23,6 +23,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/mkdocs build --strict
 
 benchmarks: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"

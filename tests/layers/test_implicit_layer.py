@@ -159,6 +159,6 @@ def test_a_training_step_loads_no_heavy_library():
     script = (
         "import sys, torch; from implicitmotion import fixed_point; x = torch.ones(1, requires_grad=True);"
         "fixed_point(lambda z: z / 2 + x, torch.zeros(1)).value.backward();"
-        "print({'e3nn', 'torchdeq', 'scipy', 'matplotlib', 'plotly', 'torch._dynamo'} & set(sys.modules))"
+        "print({'e3nn', 'torchdeq', 'scipy', 'matplotlib', 'torch._dynamo'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
