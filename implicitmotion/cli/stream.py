@@ -27,25 +27,33 @@ def stream(
     ] = None,
     fps: options.Fps = None,
     mapping: options.Mapping = None,
+    up: Annotated[
+        str | None,
+        typer.Option(
+            help="The frames' up axis, for a model that needs one.", show_default="found from the body"
+        ),
+    ] = None,
     cls: options.Class = None,
 ) -> None:
     """Forecast frames as they arrive. Forecasts go to standard output as JSON lines, latency to standard error."""
-    from implicitmotion.data import read_motion
+    from implicitmotion.data import read_motion, read_people
+    from implicitmotion.data.rigs import up_axis
     from implicitmotion.streaming import Stream
-    from implicitmotion.streaming.json_lines import read_frames, serve
+    from implicitmotion.streaming.json_lines import Push, read_frames, serve
 
-    network, live = options.load_model(model, cls), str(clip) == "-"
-    source = rig if live else clip
-    motion = None if source is None else read_motion(source, fps)
-    if motion is None:
-        forecaster = Stream(network, fps=fps, mapping=mapping)
-    else:
-        forecaster = Stream(network, motion.skeleton, fps if live and fps else motion.fps, mapping=mapping)
-    if live or motion is None:
+    network = options.load_model(model, cls)
+    if str(clip) == "-":
+        # The lines may come at another rate than the file that shows their skeleton.
+        shown = None if rig is None else read_people(rig, fps)[0]
+        rate = fps or (shown.fps if shown else None)
+        forecaster = Stream(network, shown.skeleton if shown else None, rate, mapping=mapping, up=up)
         pushes = read_frames(sys.stdin.buffer, len(forecaster.skeleton))
     else:
+        motion = read_motion(clip, fps)
+        up = up or (up_axis(motion, mapping) if network.up else None)
+        forecaster = Stream(network, motion.skeleton, motion.fps, mapping=mapping, up=up)
         if len(motion) < forecaster.past:
             raise ValueError(f"{clip} has {len(motion)} frames, but a forecast needs {forecaster.past}")
         ends = [*range(forecaster.past, len(motion), forecaster.future if rounds else 1)]
-        pushes = iter(motion.positions[None].tensor_split(ends, dim=1))
+        pushes = (Push(frames) for frames in motion.positions[None].tensor_split(ends, dim=1))
     print(serve(forecaster, pushes, sys.stdout), file=sys.stderr)

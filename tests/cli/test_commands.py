@@ -202,10 +202,10 @@ def test_stream_replays_a_clip_and_reads_json_lines(run, trained, clips, monkeyp
     lines = [*map(json.dumps, leg_clips()[0].positions[:6].tolist()), "", "null", "[1, 2]"]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\r\n".join(lines).encode("utf-8-sig"))))
     code, out, err = run("stream", "-", "--model", trained)
-    *forecasts, gap = map(json.loads, out.splitlines())
+    *forecasts, gap, bad = map(json.loads, out.splitlines())
     assert [row["positions"] for row in forecasts] == [row["positions"] for row in replayed[:2]]
-    assert (code, gap) == (1, {"frame": 6, "missing": True})
-    assert "line 9" in err
+    assert (code, gap["frame"], gap["missing"], gap["line"], bad["line"]) == (0, 6, True, 8, 9)
+    assert "2 bad lines" in err
 
 
 def test_adapt_and_rounds(run, trained, clips, tmp_path):
