@@ -122,9 +122,8 @@ def fit[Model: Forecaster](
 
         checkpointer = Checkpointer(trainer, folder, snapshot)
         if snapshot is None and base is not None and objective.may_keep_start and group.rank == 0:
-            checkpointer.keep(validate())
-        else:  # Untrained weights go only into the snapshot, where `load` will not take them for a model.
-            checkpointer.write_snapshot()
+            checkpointer.choose(validate())
+        checkpointer.write_snapshot()
         stack.enter_context(compiled(hot))
         show = stack.enter_context(
             _progress_bar(checkpointer.step, steps, shown=progress and group.rank == 0)
@@ -204,15 +203,14 @@ class Checkpointer:
         self.chosen = read_tensors(folder.weights)[0] if folder and self.best < math.inf else self._weights()
         self.written = time.monotonic()
 
-    def keep(self, score: float | None) -> None:
-        """Choose the present weights if they are the best or if none has been scored, and take a snapshot."""
+    def choose(self, score: float | None) -> None:
+        """Choose the present weights if they are the best or if none has been scored."""
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise FloatingPointError("the weights are not finite")
         if self.best == math.inf or (score is not None and score < self.best):
             self.best, self.chosen = math.inf if score is None else score, self._weights()
             if self.folder is not None:
                 save(self.model, self.folder.weights, unfinished=f"step {self.step} of {self.trainer.steps}")
-        self.write_snapshot()
 
     def write_snapshot(self) -> None:
         if self.folder is not None:
@@ -245,10 +243,14 @@ def _train(
         milestone = checkpointer.step % interval == 0 or checkpointer.step == trainer.steps
         if (score := validate() if milestone else None) is not None:
             row["validation"] = score
+        # The snapshot comes last, so that after a kill whatever it covers is already on disk.
+        due = milestone or time.monotonic() - checkpointer.written > _SECONDS_A_SNAPSHOT
+        if due:
+            checkpointer.choose(score)
         if checkpointer.folder is not None:
             checkpointer.folder.log(row)
-        if milestone or time.monotonic() - checkpointer.written > _SECONDS_A_SNAPSHOT:
-            checkpointer.keep(score)
+        if due:
+            checkpointer.write_snapshot()
         show(row)
 
 
