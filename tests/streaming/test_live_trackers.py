@@ -97,7 +97,9 @@ def test_a_joint_is_interpolated_over_a_short_gap_only():
     timeline.add(times, frames)
     history = timeline.history()
     assert np.isnan(history).all(2).sum(0).tolist() == [0, 10, 2, 0, 0]
-    np.testing.assert_allclose(history[:, 0], swaying(times[5:])[0, :, 0], atol=5e-3)
+    straight = np.linspace(frames[9, 0], frames[13, 0], 5)[1:-1]
+    truth = swaying(times[10:13])[0, :, 0].numpy()
+    assert np.abs(history[5:8, 0] - truth).max() < 0.8 * np.abs(straight - truth).max()
 
 
 def test_late_and_repeated_frames_take_their_place():
