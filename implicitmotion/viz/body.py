@@ -11,7 +11,8 @@ from implicitmotion.data.rigs import HUMANOID, JointMapping, Match, check_axis, 
 from implicitmotion.data.rigs.chains import lineage
 from implicitmotion.data.rigs.humanoid import HEAD, HIPS, PELVIS, SHOULDERS
 
-_FRAMES = 200  # spread over the clip, to judge a body that has no known joints
+_FRAMES = 60  # spread over the clip, to judge a body that has no known joints
+_MOST_GUESSED = 300  # more points than this are a cloud, and comparing all pairs would be slow
 
 
 class Body:
@@ -45,7 +46,7 @@ class Body:
         self._ends = [end for bone in added for end in bone]
         bones += [(end, end + 1) for end in range(len(drawn), len(drawn) + len(self._ends), 2)]
         poses = _array(clip.positions[:: 1 + len(clip) // _FRAMES, self.joints])
-        self.guessed = not bones and len(drawn) > 1
+        self.guessed = not bones and 1 < len(drawn) <= _MOST_GUESSED
         self.bones = np.array(_guess_bones(poses) if self.guessed else bones, int).reshape(-1, 2)
 
         if up is None and self._human:

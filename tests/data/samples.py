@@ -1,6 +1,7 @@
 """Small synthetic files and clips for the tests of `data`."""
 
 import pickle
+import struct
 
 import numpy as np
 import torch
@@ -95,6 +96,19 @@ root 0 0 0 90 0 90
 femur 0
 """
 
+MVNX = """<?xml version="1.0" encoding="UTF-8"?>
+<mvnx xmlns="http://www.xsens.com/mvn/mvnx" version="4">
+<subject label="suit" frameRate="60">
+<segments><segment label="Pelvis" id="1"/><segment label="L5" id="2"/></segments>
+<joints><joint label="jL5S1"><connector1>Pelvis/jL5S1</connector1><connector2>L5/jL5S1</connector2></joint></joints>
+<frames>
+<frame time="0" index="" type="npose"><position>0 0 1 0 0 2</position></frame>
+<frame time="0" index="0" type="normal"><velocity>8 8 8 8 8 8</velocity><position>1 2 3 4 5 6</position></frame>
+<frame time="17" index="1" type="normal"><position>1 2 3 4 5 7</position></frame>
+<frame time="50" index="3" type="normal"><position>1 2 3 4 5 9</position></frame>
+</frames></subject></mvnx>
+"""
+
 BODY = Skeleton(["hips", "left_knee", "right_knee"], [-1, 0, 0])
 
 
@@ -127,3 +141,66 @@ def write_angles(path, rows, columns, seed):
 
 def sequence_3dpw(people, protocol=2):
     return pickle.dumps({"sequence": "courtyard", "jointPositions": list(people)}, protocol)
+
+
+def ntu_text(frames):
+    """A .skeleton file from each frame's body numbers. A joint is at (body, frame, joint)."""
+    lines = [len(frames)]
+    for frame, bodies in enumerate(frames):
+        lines.append(len(bodies))
+        for body in bodies:
+            lines += [f"{body} 0 1 1 1 1 0 0.1 0.2 2", 25]
+            lines += [
+                f"{body} {frame} {joint} 277.4 191.8 1036.2 519.1 -0.2 0.05 0.9 -0.1 2" for joint in range(25)
+            ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def c3d_bytes(positions, rate=100, analog=0, scale=-1, dec=False, count=None, announced=None, segments=False):
+    """A C3D file packed from the format's specification, so that it owes nothing to the library that we read with."""
+    frames, markers, _ = positions.shape
+
+    def floats(values):
+        data = np.asarray(values, "<f4")
+        return (4 * data).reshape(-1, 1).view("<u2")[:, ::-1].tobytes() if dec else data.tobytes()
+
+    def entry(group, name, body):
+        return (
+            struct.pack("<bb", len(name), group)
+            + name.encode()
+            + struct.pack("<h", len(body) + 3)
+            + body
+            + b"\0"
+        )
+
+    def number(group, name, value):
+        return entry(
+            group,
+            name,
+            b"\4\0" + floats(value) if isinstance(value, float) else struct.pack("<bbH", 2, 0, value),
+        )
+
+    used, last = 0 if segments else markers, min(announced or frames, 65535)
+    table = [
+        entry(-group, name, b"") for group, name in enumerate(["POINT", "ANALOG", "TRIAL", "ROTATION"], 1)
+    ]
+    table += [number(1, "USED", used), number(1, "SCALE", float(scale)), number(1, "RATE", float(rate))]
+    table += [number(2, "USED", int(analog > 0)), number(2, "RATE", float(analog * rate))]
+    labels = "".join(f"M{marker:<2}" for marker in range(markers)).encode()
+    table.append(entry(4 if segments else 1, "LABELS", struct.pack("<bbBB", -1, 2, 3, markers) + labels))
+    if count == "long":
+        table.append(number(1, "LONG_FRAMES", float(frames)))
+    for name, frame in {"START": 1, "END": frames}.items() if count == "trial" else ():
+        table.append(entry(3, f"ACTUAL_{name}_FIELD", struct.pack("<bbbI", 2, 1, 2, frame)))
+    if segments:
+        table += [number(4, "USED", markers), number(4, "DATA_START", 4), number(4, "RATIO", 1)]
+        rows = np.tile(np.append(np.eye(4), 0), (frames, markers, 1))
+        rows[..., 12:15] = positions
+    else:
+        rows = np.pad(positions / abs(scale), ((0, 0), (0, 0), (0, 1))).reshape(frames, -1)
+        rows = np.pad(rows, ((0, 0), (0, analog)), constant_values=9)
+    header = struct.pack("<BB5H", 2, 80, used, analog, 1, last, 0) + floats(scale)
+    header += struct.pack("<2H", 4, analog) + floats(rate)
+    data = floats(rows) if scale < 0 else rows.astype("<i2").tobytes()
+    parameters = bytes([1, 80, 2, 85 if dec else 84]) + b"".join(table)
+    return header.ljust(512, b"\0") + parameters.ljust(1024, b"\0") + data + bytes(-len(data) % 512)

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from implicitmotion.data import MotionFileError, read_motion
 from implicitmotion.data.formats import limits
-from tests.data.samples import AMC, ASF, BVH, CSV, TRC, read_text, sequence_3dpw
+from tests.data.samples import AMC, ASF, BVH, CSV, MVNX, TRC, c3d_bytes, ntu_text, read_text, sequence_3dpw
+from tests.data.test_dialects import FILES
 
 
 def saved(save, *arrays, **named):
@@ -42,6 +43,13 @@ OVERSIZED = {
     "jump.csv": (CSV.replace("0.04", "1e15").replace("time", "time (s)"), "limit"),
     "wide.csv": (",".join(f"j{j}_{axis}" for j in range(5000) for axis in "xyz"), "limit of 4,096"),
     "line.csv": ("x" * 2**21, "line 1: .*limit"),
+    "points.csv": ("frame,joint,x,y,z\n" + "".join(f"0,j{j},1,2,3\n" for j in range(5000)), "limit"),
+    "people.csv": ("frame,person,x,y,z\n" + "".join(f"0,{j},1,2,3\n" for j in range(300)), "limit"),
+    "quote.csv": (CSV + '1,"' + "a\n" * 10**5, "quoted cell"),
+    "deep.mvnx": ("<a>" * 10**5, "nested deeper"),
+    "entities.mvnx": ('<!DOCTYPE a [<!ENTITY b "bb">]><a>&b;</a>', "entities"),
+    "frames.skeleton": ("99999999999\n0\n", "limit"),
+    "bodies.skeleton": ("1\n99999999999\n", "truncated"),
     "huge.npy": (npy_claiming((10**12, 20, 3)), "limit"),
     "short.npy": (npy_claiming((10**6, 20, 3)), "truncated"),
     "huge.npz": (npz_claiming((10**12, 20, 3)), "limit"),
@@ -73,6 +81,13 @@ SEEDS = {
     "take.bvh": BVH.encode(),
     "take.csv": CSV.encode(),
     "take.trc": TRC.encode(),
+    "take.mvnx": MVNX.encode(),
+    "take.skeleton": ntu_text([[1]]).encode(),
+    "take.c3d": c3d_bytes(np.ones((2, 2, 3))),
+    **{
+        name: FILES[name][0].encode()
+        for name in ("nexus.csv", "motive.csv", "qualisys bare.tsv", "kinect by joint.csv")
+    },
     "take.amc": AMC.encode(),
     "take.asf": ASF.encode(),
     "take.txt": (",".join(["0.1"] * 99) + "\n").encode() * 2,

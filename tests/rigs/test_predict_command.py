@@ -8,6 +8,7 @@ from implicitmotion.data import Motion, Skeleton, read_motion, write_motion
 from implicitmotion.data.rigs import HUMANOID
 from implicitmotion.models import MotionDEQ, predict, save
 from tests.rigs.conventions import animate, build
+from tests.rigs.test_marker_sets import SETS, gliding
 
 
 def run(*arguments):
@@ -55,3 +56,35 @@ def test_a_bad_destination_is_refused_and_the_clip_kept(clip, tmp_path, capsys, 
     assert run(clip, "--model", "zero-velocity", "--out", tmp_path / name) == 1
     assert message in capsys.readouterr().err
     assert clip.read_bytes() == before
+
+
+def test_a_take_is_replaced_only_by_force_and_the_clip_never(clip, tmp_path, capsys):
+    (other := tmp_path / "other.bvh").write_bytes(before := clip.read_bytes())
+    for out in (other, tmp_path / "new/../other.bvh"):
+        assert run(clip, "--model", "zero-velocity", "--out", out) == 1
+        assert "--force" in capsys.readouterr().err
+    (tmp_path / "hard.bvh").hardlink_to(clip)
+    for out in (tmp_path / "new/../take.bvh", tmp_path / "hard.bvh"):
+        assert run(clip, "--model", "zero-velocity", "--out", out, "--force") == 1
+    assert clip.read_bytes() == other.read_bytes() == before
+    assert run(clip, "--model", "zero-velocity", "--out", other, "--force", "--seconds", 0.1) == 0
+    assert len(read_motion(other)) == 5
+
+
+def test_a_rate_that_contradicts_the_file_is_refused(clip, tmp_path, capsys):
+    assert run(clip, "--fps", 30, "--out", tmp_path / "out.npz") == 1
+    assert "50 frames a second, which contradicts" in capsys.readouterr().err
+
+
+def test_a_marker_trial_that_ends_empty_is_forecast_and_the_derived_joints_are_named(tmp_path, capsys):
+    trial = gliding(SETS["plug-in gait"])
+    trial.positions[45:] = torch.nan
+    write_motion(Motion(trial.positions, 30, trial.skeleton, "cm"), tmp_path / "trial.trc")
+    assert run(tmp_path / "trial.trc", "--out", tmp_path / "out.trc") == 0
+    printed = capsys.readouterr()
+    assert "left_wrist from LWRA, LWRB" in printed.out
+    assert "starts at 1.50 s" in printed.err
+    assert read_motion(tmp_path / "out.trc").positions.isfinite().all()
+    with pytest.raises(SystemExit):
+        main(["inspect", str(tmp_path / "trial.trc"), "--json"])
+    assert json.loads(capsys.readouterr().out)["humanoid"]["left_knee"] == ["LKNE"]

@@ -223,6 +223,7 @@ def test_a_truth_that_runs_out_is_noted(visit):
         page.get_by_label("Later moment").click()
         expect(page.get_by_text(f"The truth runs out: the clip ends {end}.")).to_be_visible()
         assert "mm" not in errors(page)["forecast"]
+    expect(page.get_by_text("Choose an earlier moment")).to_be_visible()
 
 
 def test_the_radius_and_the_samples_show_where_given(visit):

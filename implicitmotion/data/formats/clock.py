@@ -143,7 +143,7 @@ def _fit_clock(
             guesses.insert(1 if numbered[-1] != every[-1] else 0, skipping)
     for rate in known:
         for rows in (guesses[0], np.rint(seconds * rate), *guesses[1:]):
-            if (np.diff(rows) >= 1).all() and fits(rows, rate) and abs(rows[-1] - seconds[-1] * rate) < 2:
+            if _mostly_successive(rows) and fits(rows, rate) and abs(rows[-1] - seconds[-1] * rate) < 2:
                 return rows, rate
         # Some writers add up a rounded step, such as 0.017 s for 60 Hz, so that their times drift.
         if np.abs(steps - round(1 / rate, digits)).max() < 1e-6:
@@ -151,14 +151,17 @@ def _fit_clock(
     for rows in guesses:
         spread = rows - rows.mean()
         rate = float(spread @ spread / (spread @ seconds))
-        exact = strays(rows, rate) < 1e-9
-        for plain in () if exact else (round(rate), round(rate * 1.001) / 1.001):
-            if plain and strays(rows, plain) <= max(1.001 * rounding, 1.2 * strays(rows, rate)):
-                rate = plain
-                break
+        allowed = 1e-6 if strays(rows, rate) < 1e-6 else max(1.001 * rounding, 1.2 * strays(rows, rate))
+        candidates = (round(rate), round(rate, 2), round(rate * 1.001) / 1.001)
+        rate = next((plain for plain in candidates if plain and strays(rows, plain) <= allowed), rate)
         if fits(rows, rate):
             return rows, float(f"{rate:.7g}")
     return None
+
+
+def _mostly_successive(rows: np.ndarray) -> bool:
+    steps = np.diff(rows)
+    return bool(steps.min() >= 1 and (steps == 1).mean() >= 0.5)
 
 
 def _resample(

@@ -224,6 +224,8 @@ def _describe(lines: Lines, header: Header, title: str) -> Header:
             f"its bones are placed relative to their parents. Export it from {dialect.maker} in global coordinates."
         )
     triples = _find_triples([label for label, _ in columns])
+    if not columns[0].label and columns[-1].label.endswith("]"):
+        columns[0] = Column("time", "s")  # Kinetics Toolkit's index of times has no name
     others, partial = [], []
     for name, axes in triples.items():
         present = "".join(sorted(axis for axis, _ in axes)).lstrip("w")

@@ -29,7 +29,7 @@ class Dialect:
     ragged: bool = True
 
 
-_NEXUS = ("Trajectories", "Model Outputs", "Segments", "Joints", "Devices", "Events")
+_NEXUS = ("Trajectories", "Model Outputs", "Segments", "Objects", "Joints", "Devices", "Events")
 DIALECTS = (
     Dialect(
         "Vicon Nexus",
@@ -75,7 +75,7 @@ COORDINATES = [
     _pattern(r"(?P<name>.+?)(?: [-:] |[_.:/ -])(?P<axis>[xyzw])(?:[_ ]?(?:position|pos|coord|coordinate))?"),
     _pattern(r"(?P<axis>[xyzw])[_.:/ -](?P<name>.+)"),
     _pattern(r"(?P<axis>[xyzw])(?P<name>\d*)"),
-    _pattern(r"(?P<name>.+)\[(?P<axis>\d+)\]"),
+    _pattern(r"(?P<name>.+)\[(?::, ?)?(?P<axis>\d+)\]"),
     _pattern(r"(?P<name>.*[^_.:/ -])(?P<axis>[xyzw])"),
 ]
 BARE_AXIS = _pattern(r"(?:t|p|pos[_ .]?|position[_ .]?)?([xyzw])\d*")
@@ -92,14 +92,14 @@ TIME = _pattern(
     r"(?:time(?:[ _]?stamps?)?|seconds)|elapsed|date[ _]?time"
 )
 FRAME = _pattern(r"(video[ _]?)?frames?[ _]?(#|no\.?|nr|num|number|index|idx|id|count)?|fnum")
-# In a table with a row for each point: the column that names it, and one that tells equal names apart.
+# In a table with a row for each point: the column that names it, and those that tell equal names apart.
 POINT = _pattern(
     r"(?:(joint|marker|bone|landmark|lm|key[ _]?point|body[ _]?part|point|node|segment)s?[ _]?)?"
     r"(name|type|label|id|index|idx|no|num|number)?"
 )
-GROUP = _pattern(r"model|type|hand|handedness|side|component")
+GROUP = _pattern(r"model|trajectory|type|hand|handedness|side|component")
 PERSON = _pattern(
-    r"(person|individual|subject|player|user)([ _]?(id|index|idx))?"
+    r"(person|pose(?=[ _]?i)|individual|subject|player|user)([ _]?(id|index|idx))?"
     r"|(body|skeleton|track(ing)?)[ _]?(id|index)"
 )
 SECONDS = {

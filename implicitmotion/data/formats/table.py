@@ -3,7 +3,6 @@
 import csv
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -53,7 +52,7 @@ def read_table(path: Path, fps: float | None, joints: int | None = None) -> dict
         roles = _find_roles(header, [row + [""] * (len(header.columns) - len(row)) for row in sample])
         if not header.points:
             raise NotMotionError(path, "it holds only quaternions, which are no positions.")
-        codes: dict[str, _Codes] = {role: _Codes() for role in ("person", "point", "group") if role in roles}
+        codes: dict[str, _Codes] = {role: _Codes() for role in roles if role not in ("time", "frame")}
         positions, others, places = _read_rows(lines, header, first, roles, codes, sample)
         for code in codes.values():
             check_size(path, 0, len(code))
@@ -123,9 +122,12 @@ def _find_roles(header: Header, sample: list[list[str]]) -> dict[str, int]:
     if clock is None:
         naming = [c for c in naming if len(set(cells(c))) < len(sample)]
     if naming and repeats:
-        roles["point"] = max(naming, key=lambda c: (len(set(cells(c))), not cells(c)[0].isdigit()))
-        if groups := [c for c in filled(dialects.GROUP) if c != roles["point"]]:
-            roles["group"] = groups[0]
+        groups = filled(dialects.GROUP)
+        roles["point"] = max(
+            naming, key=lambda c: (c not in groups, len(set(cells(c))), not cells(c)[0].isdigit())
+        )
+        groups = [column for column in groups if column != roles["point"]]
+        roles |= {f"group {count}": column for count, column in enumerate(groups[:2])}
         # MediaPipe scripts may give each point in the image and in the world.
         best = max(header.points, key=lambda name: "world" in name.lower(), default=None)
         header.points = {name: columns for name, columns in header.points.items() if name == best}
@@ -218,11 +220,18 @@ def _pivot(
     places: np.ndarray,
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """From a row for each point (N, 3): the names, positions (T, J, 3) and each frame's first row."""
-    words, groups = codes["point"].words(), codes["group"].words() if "group" in codes else [""]
-    keys, joint = np.unique(values.get("group", 0) * len(words) + values["point"], return_inverse=True)
-    pairs = [(groups[int(key) // len(words)], words[int(key) % len(words)]) for key in keys]
-    uses = Counter(word for _, word in pairs)
-    names = [f"{group}_{word}" if uses[word] > 1 else word for group, word in pairs]
+    roles = sorted(role for role in codes if role != "person")  # the groups, then the point
+    sizes, words = [len(codes[role]) for role in roles], [codes[role].words() for role in roles]
+    keys = np.ravel_multi_index([values[role].astype(np.int64) for role in roles], sizes)
+    keys, joint = np.unique(keys, return_inverse=True)
+    check_size(path, 0, len(keys))
+    labels = [
+        [own[code] for own, code in zip(words, key, strict=True)]
+        for key in np.transpose(np.unravel_index(keys, sizes))
+    ]
+    # The first group to use a name keeps it, and later ones put their own before it.
+    first = {label[-1]: label for label in labels[::-1]}
+    names = [label[-1] if first[label[-1]] is label else "_".join(label) for label in labels]
     if all(name.isdecimal() and len(name) < 9 for name in names):
         order = np.argsort([int(name) for name in names])
         names, joint = [names[index] for index in order], np.argsort(order)[joint]

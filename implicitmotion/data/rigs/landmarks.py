@@ -74,9 +74,9 @@ _SIDED = {
     "chest": "back|bak|(clav|collar|scap|offset|chest)[a-z]*",
 }
 _CENTRAL = {
-    "pelvis": "pelvis(origin|cent(er|re))?|pelo?|(mid|c)?hips?|hip(cent(er|re)|origin)|spinebase",
+    "pelvis": "pelvis(origin|cent(er|re))?|pelo?|(mid|c)?hips?|hips?(cent(er|re)|origin)|spinebase",
     "root": "root|waist|torso|cog",
-    "sacrum": "sac(r|rum|ral)?|midpsis?|waistc?back",
+    "sacrum": "sac(r|rum|ral)?|midpsis?|v?bwt|waistc?back",
     "head": "head(cent(er|re))?|hedo?|skull(base)?",
     "skull": "head[a-z]*|(top(of)?|front|rear|back(of)?|fore|[tfb])head|ariel|sgl|glabella|vertex",
     "nose": "nose",

@@ -66,7 +66,7 @@ def plain_names(names: Sequence[str]) -> list[tuple[Side | None, list[str]]]:
 
     The tip of a segment's axis, such as `LFEMUR_X`, is no part of the body and has no words.
     """
-    bare = [re.sub(r"(?i)^[vp]_|_4x4$", "", re.split(r"[:|]", name)[-1]) for name in names]
+    bare = [re.sub(r"(?i)^[vp][_.]|_4x4$", "", re.split(r"[:|]", name)[-1]) for name in names]
     # A prefix that most names share, such as `Actor1_`, is the performer's.
     [(prefix, count)] = Counter(name[: name.find("_") + 1] for name in bare).most_common(1)
     if count > max(6, 0.6 * len(bare)):

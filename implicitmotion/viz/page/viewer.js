@@ -35,7 +35,8 @@ function choose(index) {
   const { times, observed, truth, forecast, samples, radius, curves } = moment;
   page.moment.selectedIndex = index;
   page.about.textContent = moment.about;
-  page.notes.textContent = moment.notes.join("\n");
+  const hint = !truth.length && data.moments.some((other) => other.truth.values) ? ["Choose an earlier moment to see errors."] : [];
+  page.notes.textContent = [...hint, ...moment.notes].join("\n");
   page.method.textContent = moment.method;
   page.scrub.max = times.length - 1;
 
@@ -61,7 +62,7 @@ function choose(index) {
   moveCursor = drawChart(page.chart, ahead, curves, data.units, ahead[truth.length - 1] ?? 0);
   page.chart.style.display = curves.some((curve) => curve.values.some((value) => value !== null)) ? "" : "none";
   stage.load(unpack(moment.floor, 1).map(([value]) => value), moment.height, [observed, truth, forecast, ...samples].flat());
-  show(frameAt(time ?? times.at(-1) / 2));
+  show(frameAt(time ?? Math.min(times.at(-1) / 2, ahead[truth.length - 1] ?? Infinity)));
 }
 
 function frameAt(time) {
