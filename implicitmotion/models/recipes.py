@@ -10,73 +10,85 @@ LARGE_DATA = 150_000
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a model is trained. `RECIPES` holds each model's, and docs/training.md explains the fields."""
+    """How a model is trained. `RECIPES` holds each model's, and `--set NAME=VALUE` changes a field.
+
+    Attributes:
+        pace: the default budget, in steps, is this times the square root of the number of windows.
+        batch: windows a step, over all processes.
+        balance: 1 draws actions equally often, and 0 draws windows equally often.
+        tuned_for: the number of windows beyond which `for_data` eases the regularisation; 0 for never.
+        learning_rate: AdamW's peak rate, for the parameters that Muon does not train.
+        matrix_learning_rate: Muon's peak rate, for the hidden matrices. At 0, AdamW trains those too.
+        weight_decay: the decoupled weight decay of both optimisers.
+        warmup: the steps over which the rates rise, though never more than a tenth of the run.
+        epoch_decay: what the rates are multiplied by every `decay_epochs`; None is a linear decay to zero.
+        decay_epochs: the epochs between two such decays.
+        clip: the largest gradient norm, or 0 for none.
+        loss: each joint's error, or its square, in typical movements a frame, so that units do not matter.
+        horizon_power: future frame t is weighted by t to minus this, so that far frames do not drown near ones.
+        speed_power: a window is weighted by its speed to minus this, so that lively ones do not drown calm ones.
+        sliding_weight: the weight of the velocity error of joints that are truly at rest, which plants feet.
+        count_copies: weight a joint by the number of scored joints that lie on it, as the score does.
+        residual_weight: the weight of the solver's relative residual, which trains for convergence.
+        correction_weight: the weight of each earlier iterate that sparse correction supervises.
+        budget: the range from which each step draws its solver evaluations. None leaves the model's own.
+        long_solves: the share of steps with three times the largest budget, so that the loss sees stalls.
+        dropout: the rate of the model's `dropout_mask`, which is held through a solve.
+        mirror: the share of windows with left and right swapped.
+        reverse: the share of windows played backwards.
+        speed_change: three windows in four are sped up or slowed, by a factor of up to e to this power.
+        blend: the most that a window is blended with another.
+        blend_share: the share of windows that are blended.
+        other_bodies: the share of `HUMANOID` windows moved onto other proportions.
+        in_place: the share of `HUMANOID` windows that lose their travel.
+        gestures: the share of `HUMANOID` windows in which little but the arms moves.
+        holds: the share of windows in which one pose is held.
+        noise: the share of histories with sensor noise.
+        noise_level: the largest deviation of that noise, in body radii.
+        gaps: the share of histories with unseen joints, for a model that `handles_missing`.
+        precision: that of the forward pass. "auto" is bfloat16 autocast where the hardware has it.
+        compile: whether to use `torch.compile`. None does where a compiler works, from 2,500 steps on.
+    """
 
     pace: float = 54.0
-    """The default budget, in steps, is this times the square root of the number of windows."""
     batch: int = 64
-    """Windows a step, over all processes."""
     balance: float = 1.0
-    """1 draws actions equally often, 0 draws windows equally often."""
     tuned_for: int = 0
-    """The number of windows beyond which `for_data` eases the regularisation; 0 for never."""
 
     learning_rate: float = 0.003
     matrix_learning_rate: float = 0.01
-    """Muon's, for the hidden matrices. At 0, AdamW trains those too."""
     weight_decay: float = 0.1
     warmup: int = 100
     epoch_decay: float | None = None
-    """What every `decay_epochs` epochs multiply the learning rate by. None means a linear decay to zero."""
     decay_epochs: int = 1
     clip: float = 1.0
-    """The largest gradient norm, or 0 for none. The loss is in typical movements a frame, in any unit."""
 
     loss: Literal["distance", "squared"] = "distance"
     horizon_power: float = 0.7
-    """Future frame t is weighted by t to minus this, so that far frames do not drown near ones."""
     speed_power: float = 0.0
-    """A window is weighted by its speed to minus this, so that lively windows do not drown calm ones."""
     sliding_weight: float = 0.0
-    """The weight of the error in velocity of joints that are truly at rest, which keeps feet planted."""
     count_copies: bool = False
-    """Weight a joint by the number of scored joints that lie on it, as the score does."""
     residual_weight: float = 1.0
     correction_weight: float = 0.8
     budget: tuple[int, int] | None = (1, 4)
-    """The range from which each step draws its solver evaluations. None leaves the model's own."""
     long_solves: float = 0.0
-    """The share of steps with three times the largest budget, which show the loss where a solve stalls."""
     dropout: float = 0.1
 
     mirror: float = 0.5
-    """The share of windows with left and right swapped."""
     reverse: float = 0.3
-    """The share of windows played backwards."""
     speed_change: float = 0.25
-    """The largest logarithm of the factor by which a window is sped up or slowed."""
     blend: float = 0.5
-    """The most that a window is blended with another."""
     blend_share: float = 0.5
-    """The share of windows that are blended."""
     other_bodies: float = 0.0
-    """The share of `HUMANOID` windows moved onto other proportions."""
     in_place: float = 0.0
-    """The share of `HUMANOID` windows that lose their travel."""
     gestures: float = 0.0
-    """The share of `HUMANOID` windows in which little but the arms moves."""
     holds: float = 0.0
-    """The share of windows in which one pose is held."""
     noise: float = 0.0
-    """The share of histories with sensor noise."""
     noise_level: float = 0.02
-    """The largest deviation of that noise, in body radii."""
     gaps: float = 0.2
-    """The share of histories with unseen joints, for a model that `handles_missing`."""
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool | None = None
-    """None compiles where a compiler works and the run is long enough to repay it."""
 
     def __post_init__(self) -> None:
         for name, hint in get_type_hints(Recipe).items():

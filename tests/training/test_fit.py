@@ -1,6 +1,6 @@
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 import torch
@@ -225,6 +225,10 @@ def test_the_default_budget_grows_with_the_data_but_epochs_shrink():
 def test_bad_recipes_are_refused(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         Recipe(**setting)
+
+
+def test_help_explains_each_field_of_a_recipe():
+    assert [field.name for field in fields(Recipe) if f" {field.name}: " not in Recipe.__doc__] == []
 
 
 def test_the_published_recipe_trains_the_paper_preset():
