@@ -24,9 +24,10 @@ def fill_gaps(history: Tensor) -> tuple[Tensor, Tensor]:
     time = torch.arange(frames, device=history.device)[:, None]
 
     # For each frame, the nearest sighting strictly before it (or -1) and strictly after it (or `frames`).
-    earlier = (time.mT < time)[..., None]
-    before = torch.where(seen[:, None] & earlier, time, -1).amax(2)
-    after = torch.where(seen[:, None] & earlier.transpose(0, 1), time, frames).amin(2)
+    # ONNX has no running maximum, and torch's reductions are many times quicker on floats than on integers.
+    earlier, sightings = (time.mT < time)[..., None].float(), seen[:, None].float()
+    before = (sightings * (earlier * (time + 1))).amax(2).long() - 1
+    after = frames - (sightings * (earlier.transpose(0, 1) * (frames - time))).amax(2).long()
     nearest = torch.where(before >= 0, before, after).clamp_max(frames - 1)
     # The line runs through the sightings on both sides of a gap, or else the two nearest on one side.
     other = torch.where(after < frames, after, before.gather(1, nearest))

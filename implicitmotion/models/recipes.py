@@ -126,12 +126,12 @@ class Recipe:
 
         Beyond `tuned_for` windows, dropout and blending fade, to nothing at eight times as many, and weight
         decay and reversal fall with the square root of their number.
-        From `LARGE_DATA` on, half the steps take twice the batch.
+        From `LARGE_DATA` on, half the steps take twice the batch, and they grow with the cube root of the windows.
         """
         if not 0 < self.tuned_for < windows:
             return self
         plenty = windows / self.tuned_for
-        fade, growth = max(0.0, 1 - math.log(plenty, 8)), 2 if windows >= LARGE_DATA else 1
+        fade, large = max(0.0, 1 - math.log(plenty, 8)), windows >= LARGE_DATA
         return replace(
             self,
             tuned_for=0,
@@ -139,8 +139,8 @@ class Recipe:
             blend=round(self.blend * fade, 4),
             reverse=round(self.reverse / math.sqrt(plenty), 4),
             weight_decay=round(self.weight_decay / math.sqrt(plenty), 4),
-            batch=self.batch * growth,
-            pace=self.pace / growth,
+            batch=2 * self.batch if large else self.batch,
+            pace=round(self.pace / 2 * (LARGE_DATA / windows) ** (1 / 6), 4) if large else self.pace,
         )
 
     def for_fine_tuning(self) -> Recipe:
