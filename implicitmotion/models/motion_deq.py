@@ -11,8 +11,11 @@ from implicitmotion.layers import ImplicitLayer
 from implicitmotion.models.equilibrium import EquilibriumForecaster
 from implicitmotion.models.forecaster import check_window
 from implicitmotion.models.presets import Preset, default_design, fast_parts, paper_parts
-from implicitmotion.models.recipes import LARGE_DATA, RECIPES
+from implicitmotion.models.recipes import RECIPES
 from implicitmotion.solvers import Anderson, FixedPoint, Solver, Stop
+
+LARGE_DATA = 150_000
+"""From this many training windows on, the `train` command gives the fast preset a `BodyContext`."""
 
 _SOLVERS: dict[str, Solver] = {
     "plain": FixedPoint(),

@@ -4,9 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, get_args, get_origin, get_type_hints
 
-LARGE_DATA = 150_000
-"""From this many training windows on, the fast MotionDEQ's defaults are a wider model and a larger batch."""
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -125,13 +122,13 @@ class Recipe:
         """This recipe for so many training windows. What keeps a model from overfitting few holds it back on many.
 
         Beyond `tuned_for` windows, dropout and blending fade, to nothing at eight times as many, and weight
-        decay and reversal fall with the square root of their number.
-        From `LARGE_DATA` on, half the steps take twice the batch, and they grow with the cube root of the windows.
+        decay and reversal fall with the square root of their number. The batch grows with that root, in
+        powers of two up to four, and the number of windows drawn in all with the cube root.
         """
         if not 0 < self.tuned_for < windows:
             return self
         plenty = windows / self.tuned_for
-        fade, large = max(0.0, 1 - math.log(plenty, 8)), windows >= LARGE_DATA
+        fade, growth = max(0.0, 1 - math.log(plenty, 8)), 2 ** min(2, round(math.log(plenty, 4)))
         return replace(
             self,
             tuned_for=0,
@@ -139,8 +136,8 @@ class Recipe:
             blend=round(self.blend * fade, 4),
             reverse=round(self.reverse / math.sqrt(plenty), 4),
             weight_decay=round(self.weight_decay / math.sqrt(plenty), 4),
-            batch=2 * self.batch if large else self.batch,
-            pace=round(self.pace / 2 * (LARGE_DATA / windows) ** (1 / 6), 4) if large else self.pace,
+            batch=self.batch * growth,
+            pace=round(self.pace / growth / plenty ** (1 / 6), 4),
         )
 
     def for_fine_tuning(self) -> Recipe:

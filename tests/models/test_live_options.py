@@ -107,8 +107,9 @@ def test_defaults_follow_the_amount_of_data():
     assert recipe.for_data(34_000) == recipe
     middling, large = recipe.for_data(100_000), recipe.for_data(800_000)
     assert (middling.dropout, middling.batch) == (0.1, 64)
-    assert (large.dropout, large.blend, large.weight_decay, large.batch) == (0, 0, 0.025, 128)
-    assert large.default_steps(10**6) * large.batch == recipe.default_steps(10**6) * recipe.batch
+    assert (large.dropout, large.blend, large.weight_decay, large.batch) == (0, 0, 0.025, 256)
+    drawn = large.default_steps(800_000) * large.batch, recipe.default_steps(50_000) * recipe.batch
+    assert drawn[0] / drawn[1] == pytest.approx(16 ** (1 / 3), rel=0.01)
     assert large.for_data(800_000) == large
     assert not any(MotionDEQ.default_options(LEGS, 34_000, {}).values())
     assert all(MotionDEQ.default_options(HUMANOID, 800_000, {}).values())
