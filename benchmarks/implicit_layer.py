@@ -1,15 +1,14 @@
 """The implicit layer against torchdeq: time to a residual, an IFT training step, and peak memory.
 
-Each library enters its fastest solver for each problem. torchdeq's `simple_fixed_point_iter` is left out,
-since it has no stopping test. Every answer is checked here, not taken on the solver's word. Where none
-of torchdeq's solvers reaches the target, the row shows nan and stays out of the mean.
+We enter our defaults, with only the tolerance and the budget set. torchdeq enters its fastest solver for each
+problem; its `simple_fixed_point_iter` is left out, since it has no stopping test. Every answer is checked here,
+not taken on the solver's word. Where torchdeq does not reach the target, the row shows nan and stays out of the mean.
 """
 
 import math
 import statistics
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,26 +17,19 @@ from torch import Tensor, nn
 from torchdeq import get_deq
 from torchdeq.solver import get_solver, register_solver
 
-from benchmarks.implicit_problems import Case, cases, dense, further_cases
+from benchmarks.implicit_problems import PROBLEM_SETS, Case, dense
 from benchmarks.measure import peak_memory, race, table
 from implicitmotion import fixed_point
 from implicitmotion.backward import IFT
 from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Solver, Stop
 
 SOLVERS = {"plain": FixedPoint(), "Anderson": Anderson(), "Broyden": Broyden()}
-_SPARSE = Stop(check_every=6)
-OURS: dict[tuple[str, str], tuple[Any, ...]] = {  # (side, name): the settings for `ours`
-    **{("float32", name): (solver, Stop()) for name, solver in SOLVERS.items()},
-    ("float32", "plain, sparse"): (FixedPoint(), _SPARSE),
-    ("float32", "Anderson, sparse"): (Anderson(period=6), _SPARSE),
-    ("float32", "Anderson, delayed"): (Anderson(period=6, delay=12), _SPARSE),
+OURS: dict[tuple[str, str], dict[str, Any]] = {
+    ("ours", "defaults"): {},
+    ("opt-in", "compact"): {"compact": True},
+    ("opt-in", "plain"): {"solver": FixedPoint(), "check_every": 3},
+    ("opt-in", "plain, compact"): {"solver": FixedPoint(), "check_every": 3, "compact": True},
 }
-OURS |= {
-    ("rough", f"{name}, rough"): (solver, replace(stop, rough=True))
-    for (_, name), (solver, stop) in OURS.items()
-    if name != "Broyden"
-}
-OURS["float32", "plain, not compacted"] = FixedPoint(), Stop(), False
 THEIRS = {
     ("default", "plain"): "fixed_point_iter",
     ("default", "Anderson"): "anderson",
@@ -55,11 +47,11 @@ TOLERANCES = [GRADIENT_ERROR * 2 ** (-rung / 2) for rung in range(-4, 21)]
 Entries = dict[tuple[str, str], tuple[float, Callable[[], Any]]]  # (side, solver): (trial seconds, run)
 
 
-def ours(case: Case, solver: Solver, stop: Stop, compact: bool = True, *, rtol: float) -> Callable[[], Any]:
-    # In training the last step is taken unverified, as torchdeq always takes it.
-    stop = replace(stop, rtol=rtol, max_steps=BUDGET, strict=False, advance=torch.is_grad_enabled())
-    options = {"solver": solver, "backward": IFT(solver, stop), "stop": stop, "compact": compact}
-    return lambda: fixed_point(case.cell, case.start, case.inputs, **options).value
+def ours(case: Case, rtol: float, check_every: int | None = None, **options: Any) -> Callable[[], Any]:
+    stop = Stop(
+        None if rtol == Stop().tolerance else rtol, 0.0, BUDGET, strict=False, check_every=check_every
+    )
+    return lambda: fixed_point(case.cell, case.start, case.inputs, stop=stop, **options).value
 
 
 def theirs(
@@ -101,25 +93,20 @@ def compare(entries: Entries, seconds: float) -> list[Any]:
     times |= race({key: run for key, (t, run) in finalists.items() if t < 1}, seconds, warmup=0)
 
     def fastest(*sides: str) -> tuple[float, str]:
-        return min(
-            ((t, name) for (side, name), t in times.items() if side in sides), default=(math.nan, "none")
-        )
+        found = ((t, name) for (side, name), t in times.items() if side in sides)
+        return min(found, default=(math.nan, "none"))
 
-    (our_time, our_name), (their_time, their_name) = fastest("float32", "rough"), fastest("default")
-    if entries and math.isnan(our_time):
+    our_time, (their_time, their_name) = fastest("ours")[0], fastest("default")
+    if math.isnan(our_time) and not math.isnan(their_time):
         raise RuntimeError("Only torchdeq reached the target, a loss that the mean would hide.")
-    ratios = (
-        their_time / our_time,
-        their_time / fastest("float32")[0],
-        fastest("default", "tuned")[0] / our_time,
-    )
-    return [our_name, 1000 * our_time, their_name, *ratios]
+    ratios = their_time / fastest("ours", "opt-in")[0], fastest("default", "tuned")[0] / our_time
+    return [1000 * our_time, their_name, their_time / our_time, *ratios]
 
 
 @torch.no_grad()
 def solve_row(case: Case, seconds: float) -> list[Any]:
     runs = {key: theirs(case, solver, case.rtol) for key, solver in THEIRS.items()}
-    runs |= {key: ours(case, *entry, rtol=case.rtol) for key, entry in OURS.items()}
+    runs |= {key: ours(case, case.rtol, **entry) for key, entry in OURS.items()}
     entries = {}
     for key, run in runs.items():
         elapsed, state = timed(run)
@@ -130,24 +117,29 @@ def solve_row(case: Case, seconds: float) -> list[Any]:
             elapsed, state = timed(run)
         if worst_residual(case, state) <= 1.05 * case.rtol:
             entries[key] = elapsed, run
-    result = compare(entries, seconds)
-    winner = next((runs[key] for key in OURS if key[1] == result[0]), None)
-    return [case.name, *case.shape, share_in_cell(case, winner) if winner else "", *result]
+    return [case.name, *case.shape, *time_in_cell(case, runs["ours", "defaults"]), *compare(entries, seconds)]
 
 
-def share_in_cell(case: Case, run: Callable[[], Any]) -> str:
-    """The part of a solve that goes on the cell itself, which no cheaper loop could save."""
-    marks = []
-    with (
-        case.cell.register_forward_pre_hook(lambda *_: marks.append(-time.perf_counter())),
-        case.cell.register_forward_hook(lambda *_: marks.append(time.perf_counter())),
-    ):
-        elapsed, _ = timed(run)
-    return f"{sum(marks) / elapsed:.0%}"
+def time_in_cell(case: Case, run: Callable[[], Any]) -> tuple[float, str]:
+    """The milliseconds of one evaluation, and the share of a solve that goes on anything else."""
+    forward, spent = case.cell.forward, []
+
+    def timed_forward(*arguments: Any) -> Any:
+        elapsed, image = timed(partial(forward, *arguments))
+        spent.append(elapsed)
+        return image
+
+    case.cell.forward = timed_forward
+    total = sum(timed(run)[0] for _ in range(3))
+    del case.cell.forward
+    return 1000 * statistics.mean(spent), f"{1 - sum(spent) / total:.0%}"
 
 
 def training_row(case: Case, seconds: float) -> list[Any]:
-    """Each entry runs at the loosest tolerance, forward and adjoint, that meets the gradient error."""
+    """Each entry runs at the loosest tolerance, forward and adjoint, that meets the gradient error.
+
+    Our adjoint is left at its default, which is never looser than 1e-4.
+    """
     target = torch.randn(case.shape)
 
     def step(solve: Callable[[], Any], cell: nn.Module = case.cell) -> Tensor:
@@ -157,9 +149,9 @@ def training_row(case: Case, seconds: float) -> list[Any]:
         )
 
     precise = case.in_float64()
-    exact = step(ours(precise, Anderson(), Stop(), rtol=1e-9), precise.cell)
+    exact = step(ours(precise, 1e-9), precise.cell)
     builders = {key: partial(theirs, case, solver) for key, solver in THEIRS.items()}
-    builders |= {key: partial(ours, case, *entry) for key, entry in OURS.items()}
+    builders |= {key: partial(ours, case, **entry) for key, entry in OURS.items()}
     entries = {}
     for key, build in builders.items():
         low, high = 0, len(TOLERANCES)
@@ -196,20 +188,19 @@ def report(title: str, rows: list[list[Any]], extra: tuple[str, ...] = ()) -> No
     means = [
         statistics.geometric_mean(row[i] for row in rows if not math.isnan(row[i])) for i in (-3, -2, -1)
     ]
-    header = ["cell", "batch", "state", *extra, "our fastest", "ms"]
-    footer = ["geometric mean", *[""] * len(header), *means]
-    header += ["torchdeq's fastest default", "speed-up", "without rough", "with its ridge tuned"]
-    table(title, header, [*rows, footer])
+    header = ["cell", "batch", "state", *extra, "our ms", "torchdeq's fastest"]
+    footer = ["geometric mean", *[""] * (len(header) - 1), *means]
+    table(title, [*header, "speed-up", "with our opt-in settings", "with its ridge tuned"], [*rows, footer])
 
 
 def main(quick: bool = False) -> None:
     seconds = 0.02 if quick else 0.3
-    for problems, which in ((cases, ""), (further_cases, ", on further problems")):
+    for which, problems in PROBLEM_SETS.items():
         rows = [solve_row(case, seconds) for case in problems(quick)]
-        report(f"Time to the same residual{which}", rows, extra=("our time in the cell",))
+        report(f"Time to the same residual, {which}", rows, extra=("cell ms", "loop's share"))
         solved = (case for case, row in zip(problems(quick), rows, strict=True) if not math.isnan(row[-1]))
         rows = [training_row(case, seconds) for case in solved]
-        report(f"An IFT training step at a gradient error of {GRADIENT_ERROR:g}{which}", rows)
+        report(f"An IFT training step at a gradient error of {GRADIENT_ERROR:g}, {which}", rows)
     table(
         "Peak memory of an IFT training step, forward and adjoint budgets spent in full",
         ["solver", "MiB at 10 steps", "MiB at 200 steps", "ratio"],

@@ -156,3 +156,6 @@ def _built(builders: list[Callable[[], Case]], seed: int) -> Iterator[Case]:
     for build in builders:
         torch.manual_seed(seed)
         yield build()
+
+
+PROBLEM_SETS = {"first set": cases, "second set": further_cases}

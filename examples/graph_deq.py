@@ -1,7 +1,9 @@
-"""A graph DEQ whose state is a dict, on a synthetic graph with planted communities.
+"""A graph DEQ on a batch of synthetic graphs of very different sizes, each with planted communities.
 
 A node's own features barely tell its community. The fixed point gathers evidence from any distance.
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,62 +11,71 @@ from torch.nn import functional
 
 from implicitmotion import ImplicitLayer
 from implicitmotion.layers import Dropout, spectral_norm
-from implicitmotion.solvers import Stop
+from implicitmotion.solvers import Solution, Stop
 
 COMMUNITIES, WIDTH, DEGREE = 4, 16, 6
-State = dict[str, Tensor]
 
 
-def planted_graph(nodes: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Noisy features, each node's `DEGREE` senders (most from its own community), and the communities."""
-    labels = torch.arange(nodes) % COMMUNITIES
-    affinity = torch.where(labels[:, None] == labels, 20.0, 1.0)
-    features = functional.one_hot(labels) + torch.randn(nodes, COMMUNITIES)
-    return features, torch.multinomial(affinity, DEGREE), labels
+class Graphs(NamedTuple):
+    """Many graphs as one, node first, as PyTorch Geometric batches them."""
+
+    features: Tensor  # (nodes, COMMUNITIES)
+    senders: Tensor  # (nodes, DEGREE), most from the node's own community
+    labels: Tensor  # (nodes,)
+    graph: Tensor  # (nodes,) the graph that each node belongs to
+
+
+def planted_graphs(sizes: list[int]) -> Graphs:
+    graph = torch.repeat_interleave(torch.tensor(sizes))
+    labels = torch.arange(len(graph)) % COMMUNITIES
+    affinity = torch.where(labels[:, None] == labels, 20.0, 1.0) * (graph[:, None] == graph)
+    features = functional.one_hot(labels) + torch.randn(len(graph), COMMUNITIES)
+    return Graphs(features, torch.multinomial(affinity, DEGREE), labels, graph)
 
 
 class Cell(nn.Module):
-    """Edges read their senders, and nodes average their edges."""
+    """Each node averages the messages of its senders."""
 
     def __init__(self) -> None:
         super().__init__()
         self.message, self.dropout = nn.Linear(WIDTH, WIDTH), Dropout(0.05)
 
-    def forward(self, state: State, injection: Tensor, senders: Tensor) -> State:
-        edges = torch.tanh(self.message(state["nodes"]))[senders]
-        return {"nodes": torch.tanh(injection + self.dropout(edges.mean(dim=1))), "edges": edges}
+    def forward(self, nodes: Tensor, injection: Tensor, senders: Tensor) -> Tensor:
+        return torch.tanh(injection + self.dropout(self.message(nodes)[senders].mean(dim=1)))
 
 
 class GraphDEQ(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.inject, self.classify = nn.Linear(COMMUNITIES, WIDTH), nn.Linear(2 * WIDTH, COMMUNITIES)
-        # The first axis is nodes, which depend on each other: the whole graph is one sample.
-        self.layer = ImplicitLayer(spectral_norm(Cell(), bound=0.9), stop=Stop(rtol=1e-3), batched=False)
+        self.inject, self.classify = nn.Linear(COMMUNITIES, WIDTH), nn.Linear(WIDTH, COMMUNITIES)
+        self.layer = ImplicitLayer(spectral_norm(Cell(), bound=0.9), stop=Stop(rtol=1e-3))
 
-    def forward(self, features: Tensor, senders: Tensor) -> Tensor:
-        injection = self.inject(features)
-        start = {"nodes": torch.zeros_like(injection), "edges": injection.new_zeros(*senders.shape, WIDTH)}
-        state = self.layer(start, injection, senders).value
-        return self.classify(torch.cat([state["nodes"], state["edges"].mean(dim=1)], dim=1))
+    def forward(self, graphs: Graphs) -> tuple[Tensor, Solution]:
+        injection = self.inject(graphs.features)
+        # With segments each graph stops, mixes and reports on its own, forward and backward.
+        solution = self.layer(torch.zeros_like(injection), injection, graphs.senders, segments=graphs.graph)
+        return self.classify(solution.value), solution
 
 
 def main(steps: int = 150, nodes: int = 400) -> tuple[float, float]:
-    """Train on one graph, then return the accuracy on another, and that of the features alone."""
+    """Train on one batch, then return the accuracy on another, and that of the features alone."""
     torch.manual_seed(0)
-    model = GraphDEQ()
+    model, sizes = GraphDEQ(), [nodes // 2, nodes // 4, nodes // 8, nodes // 8]
     optimiser = torch.optim.Adam(model.parameters(), lr=0.02)
-    features, senders, labels = planted_graph(nodes)
+    graphs = planted_graphs(sizes)
     for _ in range(steps):
         optimiser.zero_grad()
-        functional.cross_entropy(model(features, senders), labels).backward()
+        functional.cross_entropy(model(graphs)[0], graphs.labels).backward()
         optimiser.step()
 
-    features, senders, labels = planted_graph(nodes)
+    graphs = planted_graphs(sizes)
     with torch.no_grad():
-        scores = model.eval()(features, senders)
-    accuracy, alone = ((guess.argmax(dim=1) == labels).float().mean().item() for guess in (scores, features))
-    print(f"A new synthetic graph: {accuracy:.1%} of nodes right, against {alone:.1%} from features alone.")
+        scores, solution = model.eval()(graphs)
+    accuracy, alone = (
+        (x.argmax(dim=1) == graphs.labels).float().mean().item() for x in (scores, graphs.features)
+    )
+    print(f"New synthetic graphs of {sizes} nodes took {solution.steps.tolist()} steps.")
+    print(f"{accuracy:.1%} of their nodes are right, against {alone:.1%} from features alone.")
     return accuracy, alone
 
 

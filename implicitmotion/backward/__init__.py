@@ -1,7 +1,8 @@
-"""Gradient rules for a fixed point. Any of them pairs with any solver."""
+"""Gradient rules for a fixed point."""
 
 from implicitmotion.backward.base import Attached, Backward
 from implicitmotion.backward.ift import IFT
 from implicitmotion.backward.neumann import JFB, Neumann
+from implicitmotion.backward.unrolled import Reversible, Unrolled
 
-__all__ = ["IFT", "JFB", "Attached", "Backward", "Neumann"]
+__all__ = ["IFT", "JFB", "Attached", "Backward", "Neumann", "Reversible", "Unrolled"]

@@ -1,11 +1,14 @@
 """What a backward mode has to provide."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
-from implicitmotion.solvers import Problem, Solution, Stop
+from implicitmotion.solvers import Problem, Solution, Solver, Stop
+from implicitmotion.solvers.loop import solve
+from implicitmotion.solvers.solution import LatestAdjoint
 
 
 class Attached(NamedTuple):
@@ -14,17 +17,23 @@ class Attached(NamedTuple):
     Attributes:
         value: The differentiable state.
         point, image: `z` and `f(z)` of the last differentiable evaluation, for `residual_loss`.
-        adjoints: A list into which the backward pass will put its own solve, if it has one.
+        adjoint: Where the backward pass will put its own solve, if it has one.
     """
 
     value: list[Tensor]
     point: list[Tensor]
     image: list[Tensor]
-    adjoints: list[Solution] | None = None
+    adjoint: LatestAdjoint | None = None
 
 
 class Backward(ABC):
     """A rule that gives a gradient to a state found without one."""
+
+    def solve(
+        self, f: Problem, solver: Solver, stop: Stop, record: Sequence[int], compact: bool, trace: bool
+    ) -> Solution:
+        """Run the solve. Only a rule that differentiates the steps themselves needs a say in that."""
+        return solve(f, solver, stop, record, compact, trace)
 
     @abstractmethod
     def attach(self, f: Problem, state: list[Tensor], stop: Stop) -> Attached:

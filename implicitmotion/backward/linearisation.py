@@ -1,13 +1,14 @@
-"""The Jacobian of `f` at a point, and linear solves with it."""
+"""Products with the Jacobian of `f` at a point."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from implicitmotion.solvers import Problem
-from implicitmotion.solvers.transforms import beneath_transforms, inside_transform
+from implicitmotion.solvers import Problem, internals
 
 
 class Linearisation:
@@ -19,20 +20,30 @@ class Linearisation:
 
     Attributes:
         image: `f(state)`, differentiable in the caller's own terms.
+        mapped: How many axes of `vmap` lead the vectors that the products take.
     """
 
     def __init__(self, f: Problem, state: list[Tensor]) -> None:
-        self._point = [beneath_transforms(leaf, _new_leaf) for leaf in state]
-        with torch.enable_grad(), _own_compiled_graph():
-            self.image = f(self._point)
-            recording = not inside_transform() or beneath_transforms(self._point[0] * 1).requires_grad
-        if not recording:
-            raise RuntimeError(
-                "IFT cannot record its Jacobian when torch.func.grad, vjp or jacrev is called under "
-                "torch.no_grad(). Call the transform outside no_grad, and detach its result."
-            )
-        self._image = [beneath_transforms(leaf) for leaf in self.image]
+        plain, levels = zip(*map(internals.unwrap, state), strict=True)
+        self._point, self.mapped = [_new_leaf(leaf) for leaf in plain], len(levels[0])
+        self._saved: list[Callable[[], Tensor]] = []
         self._transposed: tuple[list[Tensor], list[Tensor]] | None = None
+        with torch.enable_grad(), internals.own_compiled_graph(), self._unpacking_once():
+            point = [internals.rewrap(leaf, levels[0]) for leaf in self._point]
+            self.image = f(point)
+            if self.mapped:  # A constant part of the image must be mapped too.
+                self.image = [fz + z.new_zeros(()) for z, fz in zip(point, self.image, strict=True)]
+            self._image = [internals.unwrap(leaf)[0] for leaf in self.image]
+            if internals.inside_transform() and not internals.unwrap(point[0] * 1)[0].requires_grad:
+                raise RuntimeError(
+                    "IFT cannot record its Jacobian when torch.func.grad, vjp or jacrev is called under "
+                    "torch.no_grad(). Call the transform outside no_grad, and detach its result."
+                )
+
+    def restore(self) -> None:
+        """Have activation checkpointing recompute the graph now, and not again for each product."""
+        for unpack in self._saved:
+            unpack()
 
     def vjp(self, vectors: Sequence[Tensor], create_graph: bool = False) -> list[Tensor]:
         """`J^T v`."""
@@ -46,41 +57,40 @@ class Linearisation:
                 self._transposed = self.vjp(probes, create_graph=True), probes
         return _pull_back(*self._transposed, vectors, create_graph=False)
 
-    def depends_on_more_than_state(self) -> bool:
-        """Whether the graph reaches any tensor that wants a gradient, the state aside."""
+    def reach(self, vectors: Sequence[Tensor]) -> float:
+        """The norm of the gradient that these cotangents of the image give to the parameters."""
+        gradients = _pull_back(self._image, list(self.parameters()), vectors, create_graph=False)
+        return sum(float(gradient.norm()) for gradient in gradients)
+
+    def parameters(self) -> Iterator[Tensor]:
+        """The tensors that the graph reaches and that want a gradient, the state aside."""
         own = {id(leaf) for leaf in self._point}
-        if any(leaf.requires_grad and leaf.is_leaf and id(leaf) not in own for leaf in self._image):
-            return True
+        yield from (x for x in self._image if x.requires_grad and x.is_leaf and id(x) not in own)
         pending = [leaf.grad_fn for leaf in self._image if leaf.grad_fn is not None]
         seen = set(pending)
         while pending:
             node = pending.pop()
             if hasattr(node, "variable") and id(node.variable) not in own:
-                return True
+                yield node.variable
             fresh = {child for child, _ in node.next_functions if child is not None} - seen
             seen |= fresh
             pending += fresh
-        return False
 
+    def _unpacking_once(self) -> Any:
+        if (hooks := internals.saving_hooks()) is None:
+            return nullcontext()
+        saved = self._saved  # The graph holds the hooks, so they must not hold this object in turn.
 
-@contextmanager
-def _own_compiled_graph() -> Iterator[None]:
-    """Make a compiled `f` use a graph that no other backward mode shares, in memory or in the disk cache.
+        def pack(tensor: Tensor) -> Callable[[], Tensor]:
+            saved.append(cache(partial(hooks[1], hooks[0](tensor))))
+            return saved[-1]
 
-    A compiled backward pass that first ran without `retain_graph` overwrites its saved tensors, and then
-    refuses to be repeated. Both caches are keyed on this flag, which means nothing while determinism is off.
-    """
-    enabled = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only or not enabled)
-    try:
-        yield
-    finally:
-        torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only)
+        return torch.autograd.graph.saved_tensors_hooks(pack, lambda unpack: unpack())
 
 
 def _new_leaf(tensor: Tensor) -> Tensor:
-    leaf = tensor.detach()
+    with internals.outside_transforms():
+        leaf = tensor.detach()
     leaf.requires_grad = True  # Unlike the method, the attribute may be set while a transform runs.
     return leaf
 
@@ -89,17 +99,11 @@ def _pull_back(
     outputs: list[Tensor], inputs: list[Tensor], vectors: Sequence[Tensor], create_graph: bool
 ) -> list[Tensor]:
     """A vector-Jacobian product that keeps the graph, with zeros where an output ignores an input."""
-    live = [index for index, output in enumerate(outputs) if output.requires_grad]
+    live = [(output, vector) for output, vector in zip(outputs, vectors, strict=True) if output.requires_grad]
     products: Sequence[Tensor | None] = [None] * len(inputs)
-    if live:
-        products = torch.autograd.grad(
-            [outputs[index] for index in live],
-            inputs,
-            [vectors[index] for index in live],
-            retain_graph=True,
-            create_graph=create_graph,
-            allow_unused=True,
-        )
+    if live and inputs:
+        ends, cotangents = zip(*live, strict=True)
+        products = torch.autograd.grad(ends, inputs, cotangents, True, create_graph, allow_unused=True)
     return [
         torch.zeros_like(x) if product is None else product
         for x, product in zip(inputs, products, strict=True)

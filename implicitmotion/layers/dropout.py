@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from implicitmotion.layers.eager import eager
 from implicitmotion.solvers import hold
 
 
@@ -34,15 +33,11 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return x
-        return x * self._mask(x)
-
-    @eager
-    def _mask(self, x: Tensor) -> Tensor:
         shape = list(x.shape)
         for axis in self.shared:
             shape[axis] = 1
         keep = 1 - self.p
-        return hold(lambda: torch.empty(shape, dtype=x.dtype, device=x.device).bernoulli_(keep).div_(keep))
+        return x * hold(lambda: (torch.rand(shape, device=x.device) < keep).to(x.dtype) / keep)
 
     def extra_repr(self) -> str:
         return f"p={self.p}, shared={self.shared}"

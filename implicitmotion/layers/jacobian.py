@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from implicitmotion.backward.linearisation import Linearisation
-from implicitmotion.layers.eager import eager
+from implicitmotion.layers.stateful import held_still, stateful_modules
 from implicitmotion.solvers import Problem
-from implicitmotion.solvers.state import as_matrix, join, sample_norm, split
+from implicitmotion.solvers.internals import pytree, whole_or_eager
+from implicitmotion.solvers.state import Layout
 from implicitmotion.solvers.stop import check_count
 
 
-@eager
+@whole_or_eager
 def jacobian_loss(
     f: Callable[..., Any], z: Any, *inputs: Any, probes: int = 1, batched: bool = True
 ) -> Tensor:
@@ -30,17 +31,16 @@ def jacobian_loss(
         tensor([0.2500])
     """
     check_count("probes", probes, 1)
-    problem = Problem(f, z, inputs, batched)
-    state, batch = problem.layout.start, problem.layout.batch
-    jacobian = Linearisation(problem, state)
-    squares = []
-    for _ in range(probes):
-        signs = [torch.randn_like(leaf).sign() for leaf in state]
-        squares.append(sample_norm(jacobian.vjp(signs, create_graph=torch.is_grad_enabled()), batch) ** 2)
-    return torch.stack(squares).mean(dim=0) / sum(as_matrix(leaf, batch).shape[1] for leaf in state)
+    differentiable, squares = torch.is_grad_enabled(), []
+    with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
+        layout, jacobian = _linearise(f, z, inputs, batched)
+        for _ in range(probes):
+            signs = layout.unflatten(torch.randn_like(layout.flatten(layout.start)).sign())
+            squares.append(layout.norm(layout.flatten(jacobian.vjp(signs, create_graph=differentiable))) ** 2)
+    return torch.cat(squares, dim=1).mean(dim=1) / sum(layout.widths)
 
 
-@eager
+@whole_or_eager
 def spectral_radius(
     f: Callable[..., Any], z: Any, *inputs: Any, steps: int = 100, batched: bool = True
 ) -> Tensor:
@@ -58,21 +58,28 @@ def spectral_radius(
         tensor([0.9000])
     """
     check_count("steps", steps, 1)
-    problem = Problem(f, z, inputs, batched)
-    state, batch = problem.layout.start, problem.layout.batch
-    if batch == 0:
-        return state[0].new_zeros(0)
-    jacobian = Linearisation(problem, state)
-    # Its own generator, so that monitoring does not change the course of a seeded run.
-    generator = torch.Generator(state[0].device).manual_seed(0)
-    vector = torch.empty_like(join([as_matrix(leaf, batch) for leaf in state])).normal_(generator=generator)
-    stretch, stretches = sample_norm([vector], batch), []
-    for _ in range(steps):
-        unit = split(vector / stretch.clamp_min(torch.finfo(stretch.dtype).tiny)[:, None], state)
-        vector = join([as_matrix(leaf, batch) for leaf in jacobian.vjp(unit)])
-        stretch = sample_norm([vector], batch)
-        stretches.append(stretch)
+    with torch.inference_mode(False), torch.no_grad():
+        layout, jacobian = _linearise(f, z, inputs, batched)
+        # Its own generator, so that monitoring does not change the course of a seeded run.
+        generator = torch.Generator(layout.start[0].device).manual_seed(0)
+        vector = torch.empty_like(layout.flatten(layout.start)).normal_(generator=generator)
+        stretch, stretches = layout.norm(vector), []
+        for _ in range(steps):
+            unit = layout.unflatten(vector / stretch.clamp_min(torch.finfo(stretch.dtype).tiny))
+            vector = layout.flatten(jacobian.vjp(unit))
+            stretch = layout.norm(vector)
+            stretches.append(stretch)
     # The early powers are transient. A smooth window over the rest cancels a complex pair's oscillation.
-    logs = torch.stack(stretches[steps // 4 :], dim=1).log()
+    logs = torch.cat(stretches[steps // 4 :], dim=1).log()
     window = torch.hann_window(logs.shape[1] + 2, periodic=False, dtype=logs.dtype, device=logs.device)[1:-1]
     return ((logs * window).sum(dim=1) / window.sum()).exp()
+
+
+def _linearise(
+    f: Callable[..., Any], z: Any, inputs: tuple[Any, ...], batched: bool
+) -> tuple[Layout, Linearisation]:
+    # Autograd cannot record tensors that were made under inference_mode, but it can record their copies.
+    z, inputs = pytree.tree_map_only(Tensor, lambda x: x.clone() if x.is_inference() else x, (z, inputs))
+    problem = Problem(f, z, inputs, batched)
+    with held_still(stateful_modules(f, inputs)):
+        return problem.layout, Linearisation(problem, problem.layout.start)

@@ -1,9 +1,8 @@
 """Fixed-point solvers over one shared loop, in which each sample stops on its own."""
 
 from implicitmotion.solvers.anderson import Anderson
-from implicitmotion.solvers.base import Run, Solver
+from implicitmotion.solvers.base import Evaluation, Run, Solver
 from implicitmotion.solvers.broyden import Broyden
-from implicitmotion.solvers.evaluation import Evaluation
 from implicitmotion.solvers.gmres import GMRES
 from implicitmotion.solvers.plain import FixedPoint
 from implicitmotion.solvers.problem import Problem, hold

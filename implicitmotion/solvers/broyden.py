@@ -1,15 +1,13 @@
 """Broyden's method."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from implicitmotion.solvers.base import Run, Solver
-from implicitmotion.solvers.evaluation import Evaluation
-from implicitmotion.solvers.history import add_combination, inner, length, project
+from implicitmotion.solvers.base import Evaluation, Run, Solver
+from implicitmotion.solvers.control import choose, everywhere
+from implicitmotion.solvers.history import History, add_combination, inner, inverse_norm, project
 from implicitmotion.solvers.stop import check_count
 
 MOST_HALVINGS = 4
@@ -36,10 +34,13 @@ class Broyden(Solver):
 
     memory: int = 12
     line_search: bool = False
-    retries: ClassVar[int] = MOST_HALVINGS
 
     def __post_init__(self) -> None:
         check_count("memory", self.memory, 1)
+
+    @property
+    def retries(self) -> int:
+        return MOST_HALVINGS
 
     def start(self, first: Evaluation) -> Run:
         return _BroydenRun(self, first)
@@ -48,54 +49,46 @@ class Broyden(Solver):
 class _BroydenRun(Run):
     """Holds `H = I + sum_i left_i right_i^T`, the last finite point with its residual and step `H r`."""
 
-    buffers = ("left", "right")
-
     def __init__(self, settings: Broyden, first: Evaluation) -> None:
-        batch, width = first.residual.shape
-        self.settings, self.used, self.started = settings, 0, False
-        self.left = first.residual.new_zeros(batch, settings.memory, width)
-        self.right = torch.zeros_like(self.left)
+        self.line_search, self.terms = settings.line_search, History(first, settings.memory)
         self.z, self.residual, self.step = first.z, first.residual, first.residual
-        self.accepted, self.accepted_norm = self.z, first.norm
-        self.halvings = np.zeros(batch)
+        self.accepted, self.accepted_norm = self.z, first.measure()[0]
+        self.halvings = torch.zeros_like(self.accepted_norm)
 
     def propose(self, evaluation: Evaluation) -> Tensor | None:
-        if not self.started:
-            self.started = True
+        if evaluation.step == 1:
             return None
-        z, residual = evaluation.z, evaluation.residual
-        rejected = np.isnan(evaluation.norm)
-        if np.count_nonzero(rejected):
-            # As if the sample had not moved, which leaves its H alone.
-            failed = evaluation.column(rejected)
-            z, residual = torch.where(failed, self.z, z), torch.where(failed, self.residual, residual)
-        self._update(z, residual, evaluation.inverse_norm())
-        if self.settings.line_search:
-            rejected |= (evaluation.norm > ALLOWED_RISE * self.accepted_norm) & (
-                self.halvings < MOST_HALVINGS
+        norm = evaluation.measure()[0]
+        accepted = norm < torch.inf
+        # A sample that met NaN is treated as if it had not moved, which leaves its H alone.
+        z, residual = (
+            choose(accepted, evaluation.z, self.z),
+            choose(accepted, evaluation.residual, self.residual),
+        )
+        self._update(evaluation, z, residual)
+        if self.line_search:
+            accepted = accepted & (
+                (norm <= ALLOWED_RISE * self.accepted_norm) | (self.halvings >= MOST_HALVINGS)
             )
-        self.halvings = (self.halvings + 1) * rejected
-        self.accepted_norm = np.where(rejected, self.accepted_norm, evaluation.norm)
-        if not np.count_nonzero(rejected):
-            self.accepted = z
+        self.halvings = (self.halvings + 1) * ~accepted
+        self.accepted_norm = torch.where(accepted, norm, self.accepted_norm)
+        self.accepted = choose(accepted, z, self.accepted)
+        if everywhere(accepted):
             return z + self.step
-        self.accepted = torch.where(evaluation.column(rejected), self.accepted, z)
-        return torch.lerp(self.accepted, z + self.step, evaluation.column(0.5**self.halvings))
+        return torch.lerp(self.accepted, z + self.step, 0.5**self.halvings)
 
-    def _update(self, z: Tensor, residual: Tensor, unit: Tensor) -> None:
+    def _update(self, evaluation: Evaluation, z: Tensor, residual: Tensor) -> None:
         """Make H map the fall in the residual to the move that caused it (Sherman-Morrison)."""
-        if self.used == self.settings.memory:
-            self.used, self.step = 0, self.residual
-        move, fall = z - self.z, self.residual - residual
-        step, right = residual, move * unit
-        if self.used:
-            lefts, rights = self.left[:, : self.used], self.right[:, : self.used]
-            step = add_combination(residual, project(rights, residual), lefts)
-            right = add_combination(right, project(lefts, right), rights)
-        overlap = inner(right, fall)
+        layout, unit = evaluation.layout, inverse_norm(evaluation)
+        self.step = self.terms.restart_if_full(self.residual, otherwise=self.step)
+        move, fall, (lefts, rights) = z - self.z, self.residual - residual, self.terms.stacks()
+        step = add_combination(residual, project(layout, rights, residual), lefts)
+        right = move * unit
+        right = add_combination(right, project(layout, lefts, right), rights)
+        overlap = inner(layout, right, fall)
         # With no move, or a fall at right angles to it, the term would be unbounded: leave it out.
-        usable = (overlap * unit).abs() > 1e-6 * length(right) * length(fall * unit)
-        left = (move - self.step).add_(step).div_(torch.where(usable, overlap, torch.inf))
-        self.left[:, self.used], self.right[:, self.used] = left, right
-        self.used += 1
-        self.z, self.residual, self.step = z, residual, torch.addcmul(step, left, inner(right, residual))
+        usable = overlap.abs() > 1e-6 * layout.norm(right) * evaluation.length(fall)
+        left = (move - self.step + step) / torch.where(usable, overlap, torch.inf)
+        self.terms.append(left, right)
+        self.z, self.residual = z, residual
+        self.step = torch.addcmul(step, left, inner(layout, right, residual))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from implicitmotion.solvers.base import Run, Solver
-from implicitmotion.solvers.evaluation import Evaluation
-from implicitmotion.solvers.history import add_combination, length, project
+from implicitmotion.solvers.base import Evaluation, Run, Solver
+from implicitmotion.solvers.history import History, add_combination, inverse_norm, project
+from implicitmotion.solvers.state import Layout
 from implicitmotion.solvers.stop import check_count
 
 
@@ -39,49 +39,45 @@ class GMRES(Solver):
 
 
 class _GMRESRun(Run):
-    """Holds the minimiser so far with its residual, and directions with `(I - J) direction = image`."""
-
-    buffers = ("directions", "images")
+    """Holds the last point and residual, the `least` norm so far, and pairs `(I - J) direction = image`."""
 
     def __init__(self, restart: int, first: Evaluation) -> None:
-        batch, width = first.residual.shape
-        self.restart, self.used, self.started = restart, 0, False
-        self.directions = first.residual.new_zeros(batch, restart, width)
-        self.images = torch.zeros_like(self.directions)
-        self.z, self.residual = first.z, first.residual
+        self.space, self.z, self.residual = History(first, restart), first.z, first.residual
+        self.least = first.measure()[0]
 
     def propose(self, evaluation: Evaluation) -> Tensor | None:
-        if not self.started:
-            self.started = True
+        if evaluation.step == 1:
             return None
-        z, residual, unit = evaluation.z, evaluation.residual, evaluation.inverse_norm()
-        newest = self._extend((z - self.z) * unit, (self.residual - residual) * unit)
-        images, directions = self.images[:, : self.used], self.directions[:, : self.used]
-        weights = project(images, residual)
-        before = length(self.residual * unit)
-        self.z = add_combination(z, weights, directions)
-        self.residual = add_combination(residual, weights, images, sign=-1)
-        after = length(self.residual * unit)
+        layout, z, residual = evaluation.layout, evaluation.z, evaluation.residual
+        # Differences of true evaluations, unlike those from the estimated minimum, do not compound f's rounding.
+        unit = inverse_norm(evaluation)
+        newest = self._extend(layout, (z - self.z) * unit, (self.residual - residual) * unit)
+        self.z, self.residual = z, residual
+        directions, images = self.space.stacks()
+        weights, before = project(layout, images, residual), self.least
+        z, residual = (
+            add_combination(z, weights, directions),
+            add_combination(residual, weights, images, sign=-1),
+        )
+        self.least = evaluation.length(residual)
         # A residual that has barely changed adds nothing to the space, but the newest image does.
-        stalled = (after > 0.99 * before) & (length(newest) > 0) & (self.used < self.restart)
-        return self.z + torch.where(stalled, newest * (after / unit), self.residual)
+        stalled = (
+            (self.least > 0.99 * before) & (layout.norm(newest) > 0) & (self.space.used < self.space.size)
+        )
+        return z + torch.where(stalled, newest * self.least, residual)
 
-    def _extend(self, direction: Tensor, image: Tensor) -> Tensor:
+    def _extend(self, layout: Layout, direction: Tensor, image: Tensor) -> Tensor:
         """Add a direction, with its image made orthonormal to the others, and return that image."""
-        self.used %= self.restart
-        whole = length(image)
-        if self.used:
-            images = self.images[:, : self.used]
-            weights = project(images, image)
-            image = add_combination(image, weights, images, sign=-1)
-            # One pass of Gram-Schmidt loses orthogonality in float32; a second restores it.
-            correction = project(images, image)
-            image = add_combination(image, correction, images, sign=-1)
-            direction = add_combination(
-                direction, weights + correction, self.directions[:, : self.used], sign=-1
-            )
-        rest = length(image)
+        self.space.restart_if_full(image, otherwise=image)
+        whole, (directions, images) = layout.norm(image), self.space.stacks()
+        weights = project(layout, images, image)
+        image = add_combination(image, weights, images, sign=-1)
+        # One pass of Gram-Schmidt loses orthogonality in float32; a second restores it.
+        correction = project(layout, images, image)
+        image = add_combination(image, correction, images, sign=-1)
+        direction = add_combination(direction, weights + correction, directions, sign=-1)
+        rest = layout.norm(image)
         rest = torch.where(rest > 100 * torch.finfo(image.dtype).eps * whole, rest, torch.inf)
-        self.directions[:, self.used], self.images[:, self.used] = direction / rest, image / rest
-        self.used += 1
-        return self.images[:, self.used - 1]
+        image = image / rest
+        self.space.append(direction / rest, image)
+        return image

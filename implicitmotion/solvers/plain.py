@@ -1,13 +1,11 @@
 """Plain and damped iteration."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from implicitmotion.solvers.base import Run, Solver
-from implicitmotion.solvers.evaluation import Evaluation
+from implicitmotion.solvers.base import Evaluation, Run, Solver
 from implicitmotion.solvers.stop import check_damping
 
 
@@ -26,7 +24,6 @@ class FixedPoint(Solver):
     """
 
     damping: float = 1.0
-    extrapolates: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_damping(self.damping)

@@ -1,15 +1,12 @@
 """What a solve returns, and what it raises."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from implicitmotion.solvers.rows import interleave
-from implicitmotion.solvers.state import Leaves, relative_distance
+from implicitmotion.solvers.internals import outside_transforms, pytree, unwrap
 
 
 class Status(IntEnum):
@@ -20,9 +17,21 @@ class Status(IntEnum):
     NON_FINITE = 2
 
 
+class LatestAdjoint:
+    """Where a backward pass leaves its own solve. All are equal, so that pytree structures match."""
+
+    solution: "Solution | None" = None  # noqa: UP037
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LatestAdjoint)
+
+    def __hash__(self) -> int:
+        return 0
+
+
 @dataclass(eq=False)
 class Solution:
-    """A fixed point, with the evidence for it. With `batched=False`, B is 1.
+    """A fixed point, with the evidence for it. It is a pytree. With `batched=False`, B is 1.
 
     Attributes:
         value: The state, in the structure of `z0`. A sample that did not converge gives its best iterate.
@@ -32,6 +41,7 @@ class Solution:
         iterates: One state for each step named in `record`.
         trace: (B, evaluations) the residual at every step, if it was asked for.
         absolute_trace: Likewise `|f(z) - z|`.
+        aux: What else `f` returns at `value`, with `has_aux=True`.
     """
 
     value: Any
@@ -41,9 +51,10 @@ class Solution:
     iterates: tuple[Any, ...] = ()
     trace: Tensor | None = None
     absolute_trace: Tensor | None = None
-    last_evaluation: tuple[Leaves, Leaves] | None = field(default=None, repr=False)
-    # The graph holds this list and not the solution, which would be a cycle that keeps both alive.
-    adjoints: list[Solution] = field(default_factory=list, repr=False)
+    aux: Any = None
+    differentiable_residual: Tensor | None = field(default=None, repr=False)
+    # The graph holds this and not the solution, which would be a cycle that keeps both alive.
+    latest_adjoint: LatestAdjoint | None = field(default=None, repr=False)
 
     @property
     def converged(self) -> Tensor:
@@ -53,25 +64,34 @@ class Solution:
     @property
     def residual_loss(self) -> Tensor:
         """(B,) the relative residual of the last differentiable evaluation: a loss for convergence."""
-        if self.last_evaluation is None:
-            return self.residual
-        return relative_distance(*self.last_evaluation, batch=len(self.status))
+        return self.residual if self.differentiable_residual is None else self.differentiable_residual
 
     @property
     def adjoint(self) -> Solution | None:
         """The linear solve of `IFT`'s latest backward pass, or None before there has been one."""
-        return self.adjoints[-1] if self.adjoints else None
+        return None if self.latest_adjoint is None else self.latest_adjoint.solution
 
 
-def merge_solutions(parts: Sequence[Solution], rows: Tensor, batch: int) -> Solution:
-    """One solution from those of the groups that make up `rows`. Any other row counts as not finite."""
-    leaves = zip(*(part.value for part in parts), strict=True)
-    return Solution(
-        value=tuple(interleave(pieces, rows, batch) for pieces in leaves),
-        status=interleave([part.status for part in parts], rows, batch, Status.NON_FINITE.value),
-        steps=interleave([part.steps for part in parts], rows, batch),
-        residual=interleave([part.residual for part in parts], rows, batch, torch.nan),
-    )
+def _flatten(solution: Solution) -> tuple[list[Any], Any]:
+    parts = {name: part for name, part in vars(solution).items() if part is not None}
+    adjoint = parts.pop("latest_adjoint", None)
+    return list(parts.values()), (tuple(parts), adjoint)
+
+
+def _flatten_with_keys(solution: Solution) -> tuple[list[Any], Any]:
+    parts, context = _flatten(solution)
+    return [(pytree.GetAttrKey(name), part) for name, part in zip(context[0], parts, strict=True)], context
+
+
+pytree.register_pytree_node(
+    Solution,
+    _flatten,
+    lambda parts, context: Solution(**dict(zip(context[0], parts, strict=True)), latest_adjoint=context[1]),
+    serialized_type_name="implicitmotion.Solution",
+    to_dumpable_context=lambda context: list(context[0]),
+    from_dumpable_context=lambda names: (tuple(names), None),
+    flatten_with_keys_fn=_flatten_with_keys,
+)
 
 
 class ConvergenceError(RuntimeError):
@@ -86,16 +106,16 @@ class ConvergenceError(RuntimeError):
 
 
 def describe_failure(solution: Solution) -> str:
-    """Which samples failed and how, as a clause for an error message."""
+    """Which samples failed and how, as a clause for a message."""
     clauses = []
-    for status in (Status.MAX_STEPS, Status.NON_FINITE):
-        rows = torch.nonzero(solution.status == status.value)[:, 0]
-        if len(rows) == 0:
-            continue
-        who = f"{len(rows)} of {len(solution.status)} samples (first: row {int(rows[0])})"
-        if status is Status.NON_FINITE:
-            clauses.append(f"{who} became NaN or infinite")
-        else:
-            steps, worst = int(solution.steps[rows].max()), float(solution.residual[rows].max())
-            clauses.append(f"{who} did not converge in {steps} steps, with residuals up to {worst:.1e}")
+    with outside_transforms():
+        status, steps, residual = (
+            unwrap(part)[0].flatten() for part in (solution.status, solution.steps, solution.residual)
+        )
+        for failure in (Status.MAX_STEPS, Status.NON_FINITE):
+            if not len(rows := (status == failure.value).nonzero()[:, 0]):
+                continue
+            who = f"{len(rows)} of {len(status)} samples (first: row {int(rows[0])})"
+            how = f"did not converge in {int(steps.max())} steps, with residuals up to {residual[rows].max():.1e}"
+            clauses.append(f"{who} {how if failure is Status.MAX_STEPS else 'became NaN or infinite'}")
     return " and ".join(clauses)

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-
-import torch
+from typing import Literal
 
 
 def check_count(name: str, value: int, least: int) -> None:
@@ -20,40 +19,39 @@ def check_damping(damping: float) -> None:
 
 @dataclass(frozen=True)
 class Stop:
-    """A sample has converged when `|f(z) - z| <= atol + rtol |f(z)|`, in the L2 norm of its whole state.
+    """A sample has converged when `|f(z) - z| <= atol + rtol |f(z)|` and nothing shows it to be far off.
 
     Args:
-        rtol: Relative tolerance. None means 1e-4, or what half precision can reach (1.6e-2 in bfloat16).
+        rtol: Relative tolerance, in the L2 norm. None means 1e-4, or up to 1.6e-2 for a sample that the
+            rounding of `f` is seen to have stalled.
         atol: Absolute tolerance. Leave it at zero unless the state has a known scale.
         max_steps: The most evaluations of `f` that the solver may spend.
-        strict: Raise `ConvergenceError` if any sample fails. Turn it off to truncate on purpose.
+        strict: True raises `ConvergenceError` if any sample fails. False truncates on purpose. "skip" warns,
+            and passes no gradient through the samples that failed.
         advance: A converged sample returns the plain step from the point that passed, not that point.
             The step is free and closer for a contraction, but its own residual has not been checked.
         check_every: Judge the samples only at steps 1, 2, 2 + `check_every` and so on, and at the last.
-            It saves bookkeeping and waits for the device, and costs the evaluations up to the next check.
-        rough: Take most of a float32 solve's steps in bfloat16, by iterative refinement. Every tenth step and
-            the last ones are in float32, and verify the answer.
-
-    Example:
-        >>> Stop().tolerance(torch.float32)
-        0.0001
+            None leaves it to the solver: for `Anderson()` 3, and 6 after step 14. For the others, 1.
     """
 
     rtol: float | None = None
     atol: float = 0.0
     max_steps: int = 100
-    strict: bool = True
+    strict: bool | Literal["skip"] = True
     advance: bool = False
-    check_every: int = 1
-    rough: bool = False
+    check_every: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
             if value is not None and not 0 <= value < float("inf"):
                 raise ValueError(f"{name} must be finite and not negative, but got {value!r}")
         check_count("max_steps", self.max_steps, 1)
-        check_count("check_every", self.check_every, 1)
+        if self.check_every is not None:
+            check_count("check_every", self.check_every, 1)
+        if self.strict not in (True, False, "skip"):
+            raise ValueError(f"strict must be True, False or 'skip', but got {self.strict!r}")
 
-    def tolerance(self, precision: torch.dtype) -> float:
-        """The relative tolerance in force when `f` computes in `precision`."""
-        return max(1e-4, 2 * torch.finfo(precision).eps) if self.rtol is None else self.rtol
+    @property
+    def tolerance(self) -> float:
+        """The relative tolerance that is aimed for."""
+        return 1e-4 if self.rtol is None else self.rtol

@@ -11,14 +11,12 @@ import torch
 from torch import Tensor
 
 from implicitmotion.solvers.anderson import Anderson
-from implicitmotion.solvers.base import Run, Solver
+from implicitmotion.solvers.base import Evaluation, Run, Solver
 from implicitmotion.solvers.broyden import Broyden
-from implicitmotion.solvers.evaluation import Evaluation
 from implicitmotion.solvers.gmres import GMRES
-from implicitmotion.solvers.loop import Loop
+from implicitmotion.solvers.loop import solve
 from implicitmotion.solvers.plain import FixedPoint
 from implicitmotion.solvers.problem import Problem
-from implicitmotion.solvers.solve import solve
 from implicitmotion.solvers.stop import Stop
 
 _SET_BY_THE_LOOP = {"func", "x0", "max_iter", "tol", "stop_mode", "indexing", "return_final", "kwargs"}
@@ -58,23 +56,16 @@ class TorchDEQSolver(Solver):
     def start(self, first: Evaluation) -> Run:
         raise TypeError("torchdeq's solvers run their own loop, and cannot be stepped from outside.")
 
-    def drive(self, loop: Loop) -> None:
-        start, device = loop.latest.z.clone(), loop.latest.z.device.type
-        autocast = torch.autocast(device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
-        started = False
+    def drive(self, first: Evaluation, step: Callable[[Tensor], Evaluation | None], budget: int) -> None:
+        known = [first]  # Its first call asks for the start, which the loop has evaluated already.
 
         def evaluate(z: Tensor, tau: float = 1.0) -> Tensor:
-            nonlocal started
-            if started:  # The first call asks for the start, which the loop has evaluated already.
-                with autocast:
-                    loop.step(z.clone())
-            started = True
-            if loop.finished:
+            if (evaluation := known.pop() if known else step(z.clone())) is None:
                 raise _Finished
-            return torch.lerp(z, loop.latest.fz, tau)
+            return torch.lerp(z, evaluation.fz, tau)
 
-        with suppress(_Finished), loop.full_precision():
-            self._function()(evaluate, start, max_iter=loop.stop.max_steps, tol=0.0, **self.options)
+        with suppress(_Finished):
+            self._function()(evaluate, first.z.clone(), max_iter=budget, tol=0.0, **self.options)
 
     def _function(self) -> Callable[..., Any]:
         from torchdeq.solver import get_solver

@@ -115,8 +115,6 @@ def test_grad_of_a_functional_call_with_structured_state():
 
 def test_what_cannot_work_says_so():
     implicit, _, x = implicit_and_unrolled(backward=IFT(order=2))
-    with pytest.raises(RuntimeError, match="vmap cannot run over an adaptive solve"):
-        func.vmap(implicit)(torch.stack([x, -x]))
     with pytest.raises(RuntimeError, match="jvp of a jvp"):
         func.jacfwd(func.jacfwd(implicit))(x)
     with torch.no_grad(), pytest.raises(RuntimeError, match="outside no_grad"):

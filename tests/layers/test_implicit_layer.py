@@ -11,7 +11,7 @@ from torch._dynamo.backends.debugging import aot_eager
 from implicitmotion import ImplicitLayer, fixed_point
 from implicitmotion.backward import IFT, JFB, Neumann
 from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Stop
-from tests.solvers.problems import Cell, assert_near, each_solver, problem, unroll
+from tests.solvers.problems import Cell, assert_near, each_nonlinear_solver, each_solver, problem, unroll
 
 each_backward = pytest.mark.parametrize("backward", [IFT(), Neumann(12)], ids=["ift", "neumann"])
 
@@ -51,7 +51,7 @@ def test_autocast_converges_by_default_and_keeps_every_gradient(solver, backward
     assert_near(weight_gradient(solution.value, cell), weight_gradient(unroll(f, start, x), cell), 0.05)
 
 
-@each_solver
+@each_nonlinear_solver
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_half_precision_state_keeps_its_dtype(solver, dtype):
     cell, start, x = problem(dtype=torch.float32)

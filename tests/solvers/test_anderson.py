@@ -10,7 +10,7 @@ def test_easy_samples_take_plain_steps_and_hard_ones_are_accelerated(compact):
     rates = torch.tensor([[0.01], [-0.999], [0.1], [0.999]], dtype=torch.float64)
 
     def solve(solver):
-        start, stop = torch.zeros_like(rates), Stop(rtol=1e-6, max_steps=20, strict=False)
+        start, stop = torch.zeros_like(rates), Stop(rtol=1e-6, max_steps=20, strict=False, check_every=1)
         return fixed_point(lambda z, a: a * z + 1, start, rates, solver=solver, stop=stop, compact=compact)
 
     plain, delayed = solve(FixedPoint()), solve(Anderson(delay=8))
@@ -38,7 +38,7 @@ def test_mixing_follows_the_textbook_least_squares(memory, period):
         recent = torch.stack(points[-memory - 1 :])
         images = recent @ matrix + source
         residuals, following = images - recent, images[-1]
-        if step and step % period == 0:
+        if step and (step + 1) % period == 0:
             weights = torch.linalg.lstsq(residuals.diff(dim=0).T, residuals[-1]).solution
             following = following - weights @ images.diff(dim=0)
         points.append(following)
@@ -56,11 +56,8 @@ def test_samples_of_any_scales_in_one_batch_take_the_same_path(compact, check_ev
     torch.testing.assert_close(found.value[:6] / scales, found.value[:1].expand(6, -1), rtol=1e-4, atol=0)
 
 
-def test_an_expanding_sample_mixes_at_once_and_leaves_its_neighbour_alone():
+def test_an_oscillating_sample_is_solved_and_leaves_its_neighbour_alone():
     rates = torch.tensor([[-50.0], [0.5]], dtype=torch.float64)
-    together, alone = (
-        fixed_point(lambda z, a: a * z + 1, 0 * given, given, solver=Anderson(period=5, ridge=1e-12))
-        for given in (rates, rates[1:])
-    )
-    assert together.steps.tolist() == [3, 7]
-    assert alone.steps == 7
+    together, alone = (fixed_point(lambda z, a: a * z + 1, 0 * given, given) for given in (rates, rates[1:]))
+    torch.testing.assert_close(together.value, 1 / (1 - rates), rtol=1e-4, atol=0)
+    assert together.steps[1] == alone.steps
