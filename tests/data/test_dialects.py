@@ -84,7 +84,9 @@ FILES = {
         "a b",
         "mm",
     ),
-    "qualisys.tsv": (NAMED + "Frame\tTime\ta X\ta Y\ta Z\tb X\tb Y\tb Z\t\n" + rows("{n},{t},{a},{b}", "\t"), "a b", "mm"),
+    "qualisys.tsv": (
+        NAMED + "Frame\tTime\ta X\ta Y\ta Z\tb X\tb Y\tb Z\t\n" + rows("{n},{t},{a},{b}", "\t"), "a b", "mm",
+    ),
     "qualisys bare.tsv": (NAMED + rows("{a},{b}", "\t"), "a b", "mm"),
     "qualisys timed.tsv": (NAMED + rows("{n},{t},{a},{b}", "\t"), "a b", "mm"),
     "qualisys skeleton.tsv": (
@@ -122,6 +124,24 @@ FILES = {
         "Time,BodyId,JointType,PosX,PosY,PosZ,OriX,OriY,OriZ,OriW\n"
         + rows("10:00:00.{ms:03},5,a,{a},0,0,0,1\n10:00:00.{ms:03},5,b,{b},0,0,0,1"),
         "a b",
+        None,
+    ),
+    "kinect with spans.csv": ("TimeSpan,a_X,a_Y,a_Z,b_X,b_Y,b_Z\n" + rows("{t},{a},{b}"), "a b", None),
+    "kinect with colons.csv": (
+        "Time,hipX,hipY,hipZ,bX,bY,bZ\n" + rows("9:00:07:{ms:03},{a},{b}"), "hip b", None,
+    ),
+    "kinect with dates.csv": (
+        "Time,a_X,a_Y,a_Z,b_X,b_Y,b_Z\n" + rows("1/2/2020 12:00:07.{ms:03} PM,{a},{b}"), "a b", None,
+    ),
+    "nexus 1.csv": (
+        "TRAJECTORIES\n50.0,Hz\n,a,,,b,,\nField #,X,Y,Z,X,Y,Z\n" + rows("{n},{a},{b}") + "\nANALOG\n500,Hz\n",
+        "a b",
+        None,
+    ),
+    "mediapipe in two spaces.csv": (
+        "t," + ",".join(f"{n}_{a}{w}" for n in "ab" for w in ("", "_world") for a in "xyz") + "\n"
+        + rows("{t},7,7,7,{a},7,7,7,{b}"),
+        "a_world b_world",
         None,
     ),
     "freemocap.csv": (
@@ -171,6 +191,39 @@ def test_each_makers_file_gives_the_same_points(tmp_path, name):
 def test_a_table_of_something_else_is_not_motion(tmp_path, header):
     with pytest.raises(NotMotionError):
         read_text(tmp_path, "table.csv", f"time,{header}\n" + rows("{t},{a},{b}"))
+
+
+def test_names_may_stand_in_every_row(tmp_path):
+    text = "time" + ",Joint,Status,PositionX,PositionY,PositionZ" * 4 + "\n"
+    motion = read_text(tmp_path, "take.csv", text + rows("{t},a,Seen,{a},b,Seen,{b},c,Seen,{a},d,Seen,{b}"))
+    assert motion.skeleton.names == tuple("abcd")
+    assert_same(motion.positions, POINTS.repeat(1, 2, 1))
+
+
+def test_a_row_with_only_its_frame_is_a_gap(tmp_path):
+    motion = read_text(tmp_path, "take.csv", "frame,time,a_x,a_y,a_z\n0,0,1,2,3\n1,0.1\n2,0.2,1,2,3\n")
+    assert motion.gaps[:, 0].tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "point"),
+    [
+        ("", "{points}", "{},"),
+        ("", "{n},{points}", "{},0.9,"),
+        (",".join(map(str, range(51))), "{points}", "{},"),
+        ("," + ",".join(map(str, range(51))), "{n},{points}", "{},"),
+        ("x,y,z", "{points}", "{}\n"),
+        (",".join(f"{n}_{a}" for n in ["face_0", *map("pose_{}".format, range(17))] for a in "xyz"),
+         "7,7,7,{points}", "{},"),
+    ],
+    ids=["bare", "scores", "pandas", "pandas with an index", "a row a point", "holistic"],
+)  # fmt: skip
+def test_a_layout_makes_sense_of_unnamed_columns(tmp_path, header, row, point):
+    poses = torch.arange(2.0, 2 + 4 * 17 * 3).view(4, 17, 3)
+    cells = ["".join(point.format(",".join(map(str, xyz))) for xyz in pose)[:-1] for pose in poses.tolist()]
+    text = "\n".join([header, *(row.format(n=n, points=points) for n, points in enumerate(cells))])
+    (tmp_path / "take.csv").write_text(text)
+    assert_same(read_motion(tmp_path / "take.csv", 30, layout="coco17").positions, poses)
 
 
 def test_bones_relative_to_their_parents_are_refused(tmp_path):

@@ -57,8 +57,8 @@ def is_position(name: str) -> bool:
 def read_header(lines: Lines, joints: int | None = None) -> Header:
     """Read the title and the header, and stop before the first row of numbers.
 
-    A table with no header is accepted if its title lists the points, or if it has three columns for each
-    of a known number of `joints`.
+    A table with no header is accepted if its title lists the points, or if it has three or four columns
+    for each of a known number of `joints`.
     """
     above: list[str] = []
     numbers = 0  # rows of numbers so far; a title has few
@@ -82,7 +82,8 @@ def read_header(lines: Lines, joints: int | None = None) -> Header:
                 names = listed.split("\t") if listed else [f"joint_{j}" for j in range(joints or 0)]
                 if not (columns := _implied_columns(names, len(cells))):
                     break
-                lines.put_back(line)
+                if list(filter(None, cells)) != list(map(str, range(len(cells) - (not cells[0])))):
+                    lines.put_back(line)  # else it is the columns' numbers, which pandas writes as a header
             else:
                 columns = _join_rows(cells, rows)
                 columns = _read_units(lines, columns, delimiter)
@@ -119,11 +120,14 @@ def _split_unit(cell: str) -> Column:
 
 
 def _implied_columns(names: list[str], width: int) -> list[Column]:
-    """The columns of a table with no header: perhaps a frame and a time, then each point's x, y and z."""
-    clocks = {0: [], 2: ["frame", "time"]}.get(width - 3 * len(names))
-    if clocks is None or not names:
-        return []
-    return [Column(label, "") for label in clocks + [f"{n}_{a}" for n in distinct(names) for a in "xyz"]]
+    """The columns of a table with no header: perhaps clocks, then each point's x, y, z and perhaps a score."""
+    for axes in ("xyz", "xyzw"):
+        clocks = {0: [], 1: ["time"], 2: ["frame", "time"]}.get(width - len(axes) * len(names))
+        if names and clocks is not None:
+            return [
+                Column(label, "") for label in clocks + [f"{n}_{a}" for n in distinct(names) for a in axes]
+            ]
+    return []
 
 
 def _join_rows(cells: list[str], above: list[list[str]]) -> list[Column]:
@@ -199,6 +203,7 @@ def _find_triples(labels: list[str]) -> dict[str, list[tuple[str, int]]]:
     """Each name's axes and their columns, under the spelling that explains the most columns."""
     best: dict[str, list[tuple[str, int]]] = {}
     most = (0, 0)
+    labels = [re.sub(r"(?i)(?<![a-z])([xyz])_(world)$", r"\2_\1", label) for label in labels]
     for pattern in dialects.COORDINATES:
         found: dict[str, list[tuple[str, int]]] = {}
         for column, label in enumerate(labels):

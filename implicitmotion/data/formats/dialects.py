@@ -29,7 +29,7 @@ class Dialect:
     ragged: bool = True
 
 
-_NEXUS = ("Trajectories", "Model Outputs", "Segments", "Objects", "Joints", "Devices", "Events")
+_NEXUS = ("Trajectories", "Model Outputs", "Segments", "Objects", "Joints", "Devices", "Events", "Analog")
 DIALECTS = (
     Dialect(
         "Vicon Nexus",
@@ -78,6 +78,8 @@ COORDINATES = [
     _pattern(r"(?P<name>.+)\[(?::, ?)?(?P<axis>\d+)\]"),
     _pattern(r"(?P<name>.*[^_.:/ -])(?P<axis>[xyzw])"),
 ]
+# MediaPipe scripts may give each point twice: in the image and, under this word, in metres.
+WORLD = _pattern(r"^world[_ .]?|[_ .]?world")
 BARE_AXIS = _pattern(r"(?:t|p|pos[_ .]?|position[_ .]?)?([xyzw])\d*")
 # Words that make a triple of columns something else than a point.
 OTHER_QUANTITY = _pattern(
@@ -88,8 +90,8 @@ OTHER_QUANTITY = _pattern(
 OTHER_SYMBOL = _pattern(r"(.*[_.: -])?[fmqvagr]\d?")  # run into the axis, as in Fx, plate_Mx and qx
 
 TIME = _pattern(
-    r"t|(?:(?:elapsed|relative|capture|frame|video|device|unix|system|sensor|kinect)[ _]?)?"
-    r"(?:time(?:[ _]?stamps?)?|seconds)|elapsed|date[ _]?time"
+    r"t|(?:(?:elapsed|relative|capture|frame|video|device|unix|system|sensor|kinect|real|current)[ _]?)?"
+    r"(?:time(?:[ _]?(?:stamps?|span))?|seconds)(?:[ _]?(?:elapsed|unix|utc))?|elapsed|date[ _]?time"
 )
 FRAME = _pattern(r"(video[ _]?)?frames?[ _]?(#|no\.?|nr|num|number|index|idx|id|count)?|fnum")
 # In a table with a row for each point: the column that names it, and those that tell equal names apart.

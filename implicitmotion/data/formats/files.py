@@ -167,7 +167,10 @@ def _read(path: Path, fps: float | None, layout: str | None) -> dict[str, Motion
 
 def _lay_out(motion: Motion, layout: str) -> Motion:
     skeleton, count = LAYOUTS[layout], len(motion.skeleton)
-    if count != len(skeleton):
+    body = [name for name in motion.skeleton.names if name.lower().startswith(("pose", "body"))]
+    if len(body) == len(skeleton):  # beside a face and hands
+        motion = motion.subset(body)
+    elif count != len(skeleton):
         fitting = " or ".join(name for name, other in LAYOUTS.items() if len(other) == count)
         advice = f"; {fitting} would fit" if fitting else ""
         raise ValueError(f"it has {count} joints, but the layout {layout} has {len(skeleton)}{advice}.")

@@ -24,7 +24,8 @@ from implicitmotion.data.motion import MILLIMETRES, Motion
 
 _SECTIONS = {title.lower(): rank for dialect in DIALECTS for rank, title in enumerate(dialect.sections)}
 _SECTION = re.compile(rf'"?({"|".join(_SECTIONS)})[\s",;]*', re.IGNORECASE)
-_TIME_OF_DAY = re.compile(r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)|(\d+):(\d\d)[.,](\d+)")
+# A colon comes before milliseconds in some loggers' times, but before two digits of frames in a timecode.
+_TIME_OF_DAY = re.compile(r"(?:\S+ )?(?:(\d+):)?(\d+):(\d\d)(?:(?:[.,]|:(?=\d{3}))(\d+))?(?: ?([AP])M)?")
 
 
 class _Codes(dict[str, float]):
@@ -65,6 +66,9 @@ def read_table(path: Path, fps: float | None, joints: int | None = None) -> dict
         if "point" in roles:
             names, frames, starts = _pivot(path, frames[:, 0], own, codes, lines_read)
             own, lines_read = {role: values[starts] for role, values in own.items()}, lines_read[starts]
+        elif joints and not roles and len(names) == 1 and len(frames) % joints == 0:
+            # With nothing but x, y and z, the rows go through the layout's joints in turn.
+            names, frames = [f"joint_{joint}" for joint in range(joints)], frames.reshape(-1, joints, 3)
         unit = header.columns[roles["time"]].unit.lower() if "time" in roles else ""
         frames, rate = even_frames(
             path,
@@ -111,6 +115,13 @@ def _find_roles(header: Header, sample: list[list[str]]) -> dict[str, int]:
     for name, columns in list(header.points.items()):
         if len(columns) == 4 and _is_quaternion([[row[column] for column in columns] for row in sample[:50]]):
             del header.points[name]
+    for name in list(header.points):
+        if (twin := dialects.WORLD.sub("", name)) != name:
+            header.points.pop(twin or "joint", None)
+    # Some loggers repeat the same labels for each point, and put its name in a cell of every row.
+    tags = [set(cells(c)) - {""} for c in filled(dialects.POINT)]
+    if len(tags) == len(header.points) > 3 and all(len(tag) == 1 for tag in tags):
+        header.points = dict(zip(distinct([tag.pop() for tag in tags]), header.points.values(), strict=True))
     timed = [c for c in filled(dialects.TIME) if header.columns[c].unit.lower() in ("", *SECONDS)]
     found = {"time": timed, "frame": filled(dialects.FRAME), "person": filled(dialects.PERSON)}
     roles = {role: columns[0] for role, columns in found.items() if columns}
@@ -128,8 +139,7 @@ def _find_roles(header: Header, sample: list[list[str]]) -> dict[str, int]:
         )
         groups = [column for column in groups if column != roles["point"]]
         roles |= {f"group {count}": column for count, column in enumerate(groups[:2])}
-        # MediaPipe scripts may give each point in the image and in the world.
-        best = max(header.points, key=lambda name: "world" in name.lower(), default=None)
+        best = max(header.points, key=lambda name: bool(dialects.WORLD.search(name)), default=None)
         header.points = {name: columns for name, columns in header.points.items() if name == best}
     return roles
 
@@ -156,7 +166,7 @@ def _read_rows(
     words: dict[int, Callable[[str], float]] = {roles[role]: code.__getitem__ for role, code in codes.items()}
     for role in roles.keys() & {"time", "frame"}:
         cell = "".join(sample[0][roles[role] :][:1])
-        if ":" in cell or re.search(r"\d\.[a-z]{3}|[a-z]{3}_?\d", cell):
+        if re.search(r":|\d-\d|\d\.[a-z]{3}|[a-z]{3}_?\d", cell):
             words[roles[role]] = _read_clock if role == "time" else _read_frame_name
     coordinates = [column for columns in header.points.values() for column in columns[:3]]
     end, width, ragged = len(coordinates), len(header.columns), header.dialect.ragged
@@ -167,7 +177,8 @@ def _read_rows(
         len(header.points),
         coordinates + list(roles.values()),
         gaps=True,
-        may_stop_at=range(2, width) if ragged else range(0),
+        # A script that finds nobody in a frame may write only the cells before the first coordinate.
+        may_stop_at=range(2, width) if ragged else range(1, min(coordinates) + 1),
         may_run_on=ragged,
         words=words,
     )
@@ -178,16 +189,17 @@ def _read_rows(
 
 @lru_cache(maxsize=1)
 def _read_clock(cell: str) -> float:
-    """The seconds in a time of day or an ISO date. NaN for a timecode, whose rate is not stated."""
-    if match := _TIME_OF_DAY.fullmatch(cell := cell.strip()):
-        parts = match.groups()[:3] if match[1] else ("0", match[4], f"{match[5]}.{match[6]}")
-        return sum(
-            float(part.replace(",", ".")) * unit for part, unit in zip(parts, (3600, 60, 1), strict=True)
-        )
+    """The seconds in a time of day or a date. NaN for a timecode, whose rate is not stated."""
     try:
-        return datetime.fromisoformat(cell).replace(tzinfo=UTC).timestamp() if "-" in cell else math.nan
+        if "-" in cell:
+            return datetime.fromisoformat(cell.strip()).replace(tzinfo=UTC).timestamp()
     except ValueError:
+        pass
+    if not (match := _TIME_OF_DAY.fullmatch(cell.strip())) or not (match[1] or match[4]):
         return math.nan
+    hours = float(match[1] or 0)
+    hours = hours % 12 + 12 * (match[5] == "P") if match[5] else hours
+    return 3600 * hours + 60 * float(match[2]) + float(f"{match[3]}.{match[4] or 0}")
 
 
 def _read_frame_name(cell: str) -> float:
