@@ -36,10 +36,11 @@ def _readings(name: str) -> Iterator[tuple[SidedName, tuple[str, str], bool]]:
     """Each way to find a side in `name`, best first: the split, what a partner shares, and certainty."""
     for pattern in (_CERTAIN, _POSSIBLE):
         for match in pattern.finditer(name):
-            if pattern is _POSSIBLE and _WORD.match(name, match.start()):
+            if pattern is _POSSIBLE and len(match[0]) < 3 and _WORD.match(name, match.start()):
                 continue
             before, after = name[: match.start()], name[match.end() :]
-            stem = before + after.lstrip(_SEPARATORS) if after else before.rstrip(_SEPARATORS)
+            rest = after if before[-1:].isalnum() else after.lstrip(_SEPARATORS)
+            stem = before + rest if after else before.rstrip(_SEPARATORS)
             side: Side = "left" if match[0][0] in "Ll" else "right"
             yield SidedName(side, stem), (before.lower(), after.lower()), pattern is _CERTAIN
 

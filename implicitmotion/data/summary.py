@@ -13,7 +13,7 @@ def summarise(motion: Motion, mapping: JointMapping | None = None) -> dict[str, 
     `humanoid` gives the points behind each of that model's joints, or is None with the reason in `problem`.
     """
     try:
-        match, problem = find_joints(HUMANOID, motion, mapping).names(), None
+        match, problem = find_joints(HUMANOID, motion, mapping, stand_ins=True), None
     except ValueError as error:
         match, problem = None, str(error)
     gaps, names = motion.gaps, motion.skeleton.names
@@ -30,7 +30,8 @@ def summarise(motion: Motion, mapping: JointMapping | None = None) -> dict[str, 
         "calibration_frames": calibration_frames(motion),
         "people": list(find_people(motion.skeleton)),
         "up": up_axis(motion, mapping),
-        "humanoid": match,
+        "humanoid": match and match.names(),
+        "stand_ins": list(match.stand_ins if match else ()),
         "problem": problem,
     }
 
@@ -59,15 +60,18 @@ def describe(motion: Motion, mapping: JointMapping | None = None) -> str:
         pending.extend(reversed(skeleton.children[joint]))
     lines.append(f"For the humanoid model: {_printable(facts['problem'] or '')}".rstrip())
     for joint, points in (facts["humanoid"] or {}).items():
-        lines.append(f"  {joint:15} {'derived from ' * (len(points) > 1)}{_printable(', '.join(points))}")
+        source = f"{'derived from ' * (len(points) > 1)}{_printable(', '.join(points))}"
+        lines.append(
+            f"  {joint:15} {'absent; a stand-in is used' if joint in facts['stand_ins'] else source}"
+        )
     return "\n".join(lines)
 
 
 def describe_match(match: Match) -> str:
     """One line that says which joints were matched, and which were derived from what."""
-    names = match.names()
+    names = {joint: points for joint, points in match.names().items() if joint not in match.stand_ins}
     derived = [f"{joint} from {', '.join(points)}" for joint, points in names.items() if len(points) > 1]
-    line = f"Matched {len(names) - len(derived)} of the model's {len(names)} joints"
+    line = f"Matched {len(names) - len(derived)} of the model's {len(match.wanted)} joints"
     return _printable(f"{line}, and derived {'; '.join(derived)}." if derived else f"{line}.")
 
 

@@ -1,6 +1,7 @@
 """Running a model on a rig and at a frame rate that are not its own."""
 
 import math
+import warnings
 
 import torch
 from torch import Tensor
@@ -46,7 +47,13 @@ class Retarget:
         seconds: float | None = None,
         up: str | None = None,
     ) -> None:
-        self.match = find_joints(model.skeleton, skeleton, mapping)
+        self.match = find_joints(model.skeleton, skeleton, mapping, stand_ins=True)
+        if self.match.stand_ins:
+            warnings.warn(
+                f"The clip has no points for {', '.join(self.match.stand_ins)}. The model is shown stand-ins that "
+                "move with the rest, so it forecasts less well. If the clip does have them, give --mapping.",
+                stacklevel=1,
+            )
         self.skeleton, self.matched = self.match.rig, self.match.used
         self._same_joints = self.matched == list(range(len(self.skeleton))) and not self.match.derived
         rig, self._joints = self.match.jointed()

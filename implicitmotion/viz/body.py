@@ -80,7 +80,7 @@ def _array(points: Tensor) -> np.ndarray:
 
 def _match(wanted: Skeleton, clip: Motion, mapping: JointMapping | None) -> Match | None:
     with suppress(ValueError):
-        return find_joints(wanted, clip, mapping)
+        return find_joints(wanted, clip, mapping, stand_ins=True)
     return None
 
 
@@ -103,6 +103,7 @@ def _missing_bones(rig: Skeleton, wanted: Skeleton, match: Match) -> list[tuple[
         # HUMANOID hangs the head and both shoulders from the pelvis, which would look like a fan.
         limbs = [bone for bone in bones if bone[1][0] not in (HEAD, *SHOULDERS)]
         bones = [*limbs, ([PELVIS], SHOULDERS), (SHOULDERS, [HEAD]), (SHOULDERS[:1], SHOULDERS[1:])]
+    bones = [(a, b) for a, b in bones if not any(wanted.names[joint] in match.stand_ins for joint in a + b)]
     roots = [{lineage(rig, point)[-1] for point in points} for points in match.points]
     return [(a, b) for a, b in bones if len(set().union(*(roots[joint] for joint in a + b))) > 1]
 

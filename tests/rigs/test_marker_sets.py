@@ -52,6 +52,13 @@ SETS = {
     "{}ElbowPositions=elbow {}WristPositions=wrist {}HandEndPositions=hand",
     "freemocap": "body_nose=nose body_{}_ear=ear body_{}_hip=hip body_{}_knee=knee body_{}_ankle=ankle "
     "body_{}_shoulder=shoulder body_{}_elbow=elbow body_{}_wrist=wrist {}_hand_0000=hand",
+    "spelt out": "Acromion{}=acromion LateralEpicondyle{}=elbow+ RadialStyloid{}=wrist+ Ear{}=ear "
+    "AnteriorSuperiorIliacSpine{}=asis PosteriorSuperiorIliacSpine{}=psis LateralFemoralEpicondyle{}=knee+ "
+    "LateralMalleolus{}=ankle+",
+    "motive's numbered markers": "S:Hip=pelvis S:Hip_1=asis S:Hip_3=psis S:Head=head " + " ".join(
+        "S:{}UArm#=shoulder S:{}FArm#=elbow S:{}Hand#=wrist S:{}Thigh#=hip S:{}Shin#=knee S:{}Foot#=ankle"
+        .replace("#", number) for number in ("", "_1", "_2")
+    ),
     "axis tips": "pelvis=pelvis head=head {}FEMUR_X=trochanter {}FEMUR_Y=asis {}HJC=hip {}Knee=knee {}Ankle=ankle "
     "{}Shoulder=shoulder {}Elbow=elbow {}Wrist=wrist",
 }  # fmt: skip
@@ -83,6 +90,39 @@ def test_every_set_gives_joints_near_the_true_ones_and_gets_its_own_points_back(
     forecast = predict(Drift(), clip, at=1)
     assert forecast.skeleton == clip.skeleton
     torch.testing.assert_close(forecast.positions, clip.positions[30:])
+
+
+@pytest.mark.parametrize("spelling", ["{part}{side}", "{Part}{Side}_position", "{Part}{Side}.pos"])
+def test_a_side_is_found_at_the_end_of_a_word_and_before_a_suffix(spelling):
+    names = [
+        spelling.format(side=side, part=part, Side=side.title(), Part=part.title()) if side else part
+        for side, _, part in (name.rpartition("_") for name in HUMANOID.names)
+    ]
+    assert find_joints(HUMANOID, Skeleton(names, [-1] * 14)).used == list(range(14))
+
+
+LEGS = "{}ASI=asis {}PSI=psis {}THI=thigh {}KNE=knee+ {}TIB=shank {}ANK=ankle+ {}HEE=heel {}TOE=toe"
+
+
+@pytest.mark.parametrize(("more", "absent"), [("", 7), (" {}ACR=acromion", 4)])
+def test_a_gait_set_without_arms_is_forecast_with_a_note_but_never_trained_on(more, absent):
+    clip = gliding(LEGS + more)
+    with pytest.warns(UserWarning, match="no points for .*left_wrist.*stand-ins"):
+        torch.testing.assert_close(predict(Drift(), clip, at=1).positions, clip.positions[30:])
+    match = find_joints(HUMANOID, clip, stand_ins=True)
+    errors = (match.take(clip.positions) - TRUTH.positions).norm(dim=-1)
+    assert len(match.stand_ins) == absent
+    assert errors[:, :7].max() < 7
+    assert errors.max() < 12
+    assert up_axis(clip) == "+y"
+    with pytest.raises(ValueError, match=r"no joint for .*left_elbow"):
+        to_humanoid(clip)
+
+
+@pytest.mark.parametrize("layout", [LEGS + " {}SHO=acromion {}ELB=elbow+", LEGS[: LEGS.index("{}TIB")]])
+def test_stand_ins_replace_no_part_of_an_arm_or_a_leg(layout):
+    with pytest.raises(ValueError, match="no joint for"):
+        predict(Drift(), gliding(layout))
 
 
 def test_centres_outrank_skin_and_pairs_are_averaged():

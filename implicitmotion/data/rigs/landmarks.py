@@ -36,14 +36,14 @@ _ABBREVIATIONS = {
     "shoulder centre": "sjc|gh(jc?)?|clo?",
     "elbow centre": "ejc|huo?",
     "wrist centre": "wjc|rao?",
-    "knee lateral": "lfc|lfe|fle|lek|le|lk|lcon|lepi|kneelatepicondyle|lat(eral)?(epi)?con(dyle)?",
-    "knee medial": "mfc|mfe|fme|mek|me|mk|mcon|mepi|kneemedepicondyle|med(ial)?(epi)?con(dyle)?",
-    "ankle lateral": "lm|fal|lma",
-    "ankle medial": "mm|tam|mma|med",
-    "elbow lateral": "lel|hle|lhe|lee|ele|epl|armlatepicondyle",
+    "knee lateral": "lfc|lfe|fle|lek|le|lk|lcon|lepi|kneelatepicondyle|lat(eral)?con(dyle)?",
+    "knee medial": "mfc|mfe|fme|mek|me|mk|mcon|mepi|kneemedepicondyle|med(ial)?con(dyle)?",
+    "ankle lateral": "lm|fal|lma|lan",
+    "ankle medial": "mm|tam|mma|med|man",
+    "elbow lateral": "lel|hle|lhe|lee|ele|epl|ael|armlatepicondyle",
     "elbow medial": "mel|hme|mhe|mee|eme|iel|epm|armmedepicondyle",
-    "wrist lateral": "wra|rsp|lw|rs|(fa)?rad(ius|ial)?(styloid)?|wristrad(ius|ial)?|wristthumb",
-    "wrist medial": "wrb|usp|mw|us|(fa)?uln(a|ar)?(styloid)?|wristuln(a|ar)?|wristpinky",
+    "wrist lateral": "wra|rsp|lw|rs|wts|(fa|wrist|styloid)?rad(ius|ial)?(styloid)?|wristthumb",
+    "wrist medial": "wrb|usp|mw|us|wps|(fa|wrist|styloid)?uln(a|ar)?(styloid)?|wristpinky",
 }
 # Matched in this order against a name in lower case, without its side, separators and a trailing number.
 _SIDED = {
@@ -53,10 +53,19 @@ _SIDED = {
         for joint, word in _WORDS.items()
         for place, where in _PLACES.items()
     },
+    # Both a knee and an elbow have these; `read_landmarks` decides.
+    **{
+        f"epicondyle {place}": f"({_PLACES[place]})epicon(dyle)?|epicon(dyle)?({_PLACES[place]})"
+        for place in _PLACES
+    },
+    "kneecap": "pat(ella)?|kneecap",
+    "olecranon": "olec(ran(on|e))?|aol",
     "acromion": "ac(r|ro|rom|romi[ou][nm])?(tip)?|sa[ej]|sat|caj|(shoulder|sho)top|top(shoulder|sho)",
     "shoulder skin": "[fbap]sho?|(shoulder|sho)(front|back|ant(erior)?|post?(erior)?|rear)|(front|back|rear)shoulder",
-    "front waist": "asis?|ias|fwt|eias|(waist|hip|pelvis)(front|f)|(front|f)(waist|hip|pelvis)|sias",
-    "back waist": "psis?|ips|bwt|eips|(waist|hip|pelvis)(back|b)|(back|b)(waist|hip|pelvis)|sips",
+    "front waist": "asis?|ias|fwt|eias|(waist|hip|pelvis)(front|f)|(front|f)(waist|hip|pelvis)|sias"
+    "|ant(erior)?sup(erior)?iliac(spine)?",
+    "back waist": "psis?|ips|bwt|eips|(waist|hip|pelvis)(back|b)|(back|b)(waist|hip|pelvis)|sips"
+    "|post(erior)?sup(erior)?iliac(spine)?",
     "side waist": "waist|mwt|ic|ilcr|(iliac)?crest|iliac",
     "trochanter": "(greater|great|g)?tro(c|ch|chanter)?|gtr?|ftc",
     "thigh": "(thigh|thi|th|upleg|upperleg|femur)[a-z]*|[fb]thi",
@@ -106,8 +115,8 @@ _BELOW = {"both @shoulder": -0.15}
 RECIPES: dict[str, list[Recipe]] = {
     "shoulder": [{"shoulder centre": 1}, {"shoulder": 1}, {"acromion": 1}, {"shoulder skin": 1}, *_ONE_SIDE],
     "wrist": [*_PAIRED, *_ONE_SIDE, {"hand": 1}, {"finger": 0.7, "forearm": 0.3}, {"finger": 1}],
-    "elbow": [*_PAIRED, *_ONE_SIDE, {"upper arm": 0.5, "forearm": 0.5}],
-    "knee": [*_PAIRED, *_ONE_SIDE, {"thigh": 0.45, "shank": 0.55}],
+    "elbow": [*_PAIRED, *_ONE_SIDE, {"olecranon": 1}, {"upper arm": 0.5, "forearm": 0.5}],
+    "knee": [*_PAIRED, *_ONE_SIDE, {"kneecap": 1}, {"thigh": 0.45, "shank": 0.55}],
     "ankle": [*_PAIRED, *_ONE_SIDE, {"foot": 1}, {"heel": 0.6, "forefoot": 0.25, "@knee": 0.15}, {"heel": 1}],
     "hip": [
         {"hip centre": 1},
@@ -119,6 +128,8 @@ RECIPES: dict[str, list[Recipe]] = {
         {"side waist": 0.9, "other side waist": 0.25} | _BELOW,
         {"front waist": 0.93, "other front waist": 0.22} | _BELOW,
         {"back waist": 1.3, "other back waist": -0.15} | _BELOW,
+        {"front waist": 0.63, "other front waist": 0.01, "both back waist": 0.22, "both @knee": 0.14},
+        {"front waist": 0.63, "other front waist": 0.01, "sacrum": 0.22, "both @knee": 0.14},
         # Plug-in Gait's model outputs place the pelvis between the hips, which they leave out.
         {"pelvis": 1, "shoulder centre": 0.25, "other shoulder centre": -0.25},
     ],
@@ -141,12 +152,20 @@ RECIPES: dict[str, list[Recipe]] = {
         {"skull": 1},
     ],
 }
+STAND_INS: dict[str, list[Recipe]] = {
+    "shoulder": [{"@hip": 1.8, "other @hip": -0.2, "both @ankle": -0.6}],
+    "elbow": [{"@shoulder": 0.65, "other @shoulder": -0.25, "@hip": 0.6}],
+    "wrist": [{"@shoulder": 0.25, "other @shoulder": -0.35, "@hip": 1.1}],
+    "head": RECIPES["head"],
+}
+"""For gait labs' sets, which leave the arms bare: arms that hang still, from a trunk in line with the legs."""
 RIDES_ON = {
     **{f"{joint}{place}": joint for joint in JOINTS for place in ("", " centre", " lateral", " medial")},
     **dict.fromkeys(["front waist", "back waist", "side waist", "trochanter", "sacrum", "pelvis"], "pelvis"),
     **dict.fromkeys(["head", "skull", "ear", "eye", "nose", "chest"], "head"),
     **dict.fromkeys(["upper arm", "acromion", "shoulder skin"], "shoulder"),
     **dict.fromkeys(["heel", "foot", "forefoot"], "ankle"),
+    **{"kneecap": "knee", "olecranon": "elbow"},
     **{"thigh": "hip", "shank": "knee", "forearm": "elbow", "hand": "wrist", "finger": "wrist"},
 }
 """The joint from which each landmark hangs when a body is posed."""
@@ -158,7 +177,9 @@ def read_landmarks(names: Sequence[str]) -> list[Landmark]:
     >>> read_landmarks(["Sam:LKNE", "Sam:RKNE", "V_R.Hip_JC", "WaistLFront", "WaistRFront", "box"])[1:4]
     [('right', 'knee'), ('right', 'hip centre'), ('left', 'front waist')]
     """
-    return [_landmark(side, "".join(words)) for side, words in plain_names(names)]
+    found = [_landmark(side, "".join(words)) for side, words in plain_names(names)]
+    joint = "elbow" if any(landmark.startswith("knee") for _, landmark in found) else "knee"
+    return [(side, landmark.replace("epicondyle", joint)) for side, landmark in found]
 
 
 def _landmark(side: Side | None, stem: str) -> Landmark:
@@ -172,16 +193,28 @@ def _landmark(side: Side | None, stem: str) -> Landmark:
 
 
 class Anatomy:
-    """The usable points of one body by landmark, from which `derive` makes joints."""
+    """The usable points of one body by landmark, from which `complete` makes joints."""
 
     def __init__(self, names: Sequence[str], landmarks: Sequence[Landmark], usable: Collection[int]) -> None:
         self.points: dict[Landmark, list[int]] = defaultdict(list)
         for point in sorted(usable, key=lambda point: (len(names[point]), point)):
             self.points[landmarks[point]].append(point)
 
-    def derive(self, side: Side | None, part: str, found: dict[str, Weights], single: bool) -> Weights:
+    def complete(
+        self, found: dict[str, Weights], book: dict[str, list[Recipe]], single: bool = False
+    ) -> None:
+        """Add to `found` each joint that it lacks and one of the `book`'s recipes gives."""
+        for part, recipes in book.items():
+            sides: tuple[Side | None, ...] = ("left", "right") if part in JOINTS else (None,)
+            for side in sides:
+                name = f"{side}_{part}" if side else part
+                if not found.get(name) and (weights := self._derive(side, part, recipes, found, single)):
+                    found[name] = weights
+
+    def _derive(
+        self, side: Side | None, part: str, recipes: list[Recipe], found: dict[str, Weights], single: bool
+    ) -> Weights:
         """The weights of the first recipe that can be followed, or none. With `single`, one point only."""
-        recipes = RECIPES[part]
         # Beside a marker pair, a further point with the joint's plain name is the tracker's own centre.
         plain, lateral = (len(self.points[side, name]) for name in (part, f"{part} lateral"))
         if plain and plain + lateral > 1:

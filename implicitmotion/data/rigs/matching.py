@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,7 @@ from implicitmotion.data.rigs.landmarks import (
     RECIPES,
     RIDES_ON,
     SKIN,
+    STAND_INS,
     Anatomy,
     Weights,
     read_landmarks,
@@ -52,11 +54,13 @@ class Match:
         wanted: the model's skeleton.
         rig: the clip's skeleton.
         sources: for each wanted joint, the weight of each of the rig's points, by index. They sum to 1.
+        stand_ins: the wanted joints of which the rig shows nothing, and which are merely placed plausibly.
     """
 
     wanted: Skeleton
     rig: Skeleton
     sources: tuple[Weights, ...]
+    stand_ins: tuple[str, ...] = ()
 
     @cached_property
     def points(self) -> list[list[int]]:
@@ -144,24 +148,33 @@ def read_mapping(path: str | os.PathLike[str]) -> dict[str, str | list[str]]:
     return mapping
 
 
-def find_joints(wanted: Skeleton, rig: Motion | Skeleton, mapping: JointMapping | None = None) -> Match:
+def find_joints(
+    wanted: Skeleton, rig: Motion | Skeleton, mapping: JointMapping | None = None, *, stand_ins: bool = False
+) -> Match:
     """Find every wanted joint on a rig, or raise a ValueError that names those it lacks.
 
     `mapping` has the last word. Other joints match by their exact names. If all wanted joints are among
     `HUMANOID`'s, they match by their role on the body, and are derived from other points where anatomy
-    allows. Given a `Motion`, points that it never shows are passed over if others can serve.
+    allows. Given a `Motion`, points that it never shows are passed over if others can serve. With
+    `stand_ins`, a marker set that has both legs and no arms gets an upper body that is good enough to
+    forecast the legs with.
 
     >>> names = [f"{side}_{part}" for side in ("left", "right") for part in JOINTS] + ["nose"]
     >>> find_joints(HUMANOID, Skeleton(names, [-1] * 13)).names()["pelvis"]
     ['left_hip', 'right_hip']
     """
-    if isinstance(rig, Skeleton):
-        return _match(wanted, rig, mapping, range(len(rig)))
-    seen = (~rig.gaps.all(0)).nonzero()[:, 0].tolist()
-    try:
-        return _match(wanted, rig.skeleton, mapping, seen)
-    except ValueError:
-        return _match(wanted, rig.skeleton, mapping, range(len(rig.skeleton)))
+    skeleton = rig if isinstance(rig, Skeleton) else rig.skeleton
+    every = range(len(skeleton))
+    seen = every if isinstance(rig, Skeleton) else (~rig.gaps.all(0)).nonzero()[:, 0].tolist()
+    for usable in (seen, every):
+        try:
+            return _match(wanted, skeleton, mapping, usable)
+        except ValueError as error:
+            refusal = error
+    if stand_ins:
+        with suppress(ValueError):
+            return _match(wanted, skeleton, mapping, seen, stand_ins=True)
+    raise refusal
 
 
 def to_humanoid(motion: Motion, mapping: JointMapping | None = None) -> Motion:
@@ -202,6 +215,7 @@ def _match(
     mapping: JointMapping | None,
     usable: Collection[int],
     single: bool = False,
+    stand_ins: bool = False,
 ) -> Match:
     given = dict(mapping) if isinstance(mapping, Mapping) else read_mapping(mapping) if mapping else {}
     if unknown := [name for name in given if name not in wanted.names]:
@@ -214,9 +228,18 @@ def _match(
         indices = dict.fromkeys(rig.indices([points] if isinstance(points, str) else points))
         chosen[name] = {index: 1 / len(indices) for index in indices}
     found = {rig.names[joint]: {joint: 1.0} for joint in usable}
+    absent: list[str] = []
     if set(wanted.names) <= set(HUMANOID.names):
         # Roles outrank equal names here, since a rig's "left_shoulder" may be its collar.
-        found |= _humanoid_roles(rig, chosen, set(usable), single)
+        roles, anatomy = _humanoid_roles(rig, chosen, set(usable), single)
+        if (
+            stand_ins
+            and max(rig.parents) < 0
+            and not any(name.endswith(("elbow", "wrist")) for name in roles)
+        ):
+            absent = [name for name in wanted.names if name not in roles]
+            anatomy.complete(roles, STAND_INS)
+        found |= roles
     found |= chosen
     if missing := [name for name in wanted.names if not found.get(name)]:
         fitting = [name for name, layout in LAYOUTS.items() if len(layout) == len(rig)]
@@ -234,13 +257,13 @@ def _match(
                 f"The rig's joint {rig.names[point]!r} stands for {owners[point]} and {name}; "
                 "give each a joint of its own in the mapping."
             )
-    return Match(wanted, rig, tuple(found[name] for name in wanted.names))
+    return Match(wanted, rig, tuple(found[name] for name in wanted.names), tuple(absent))
 
 
 def _humanoid_roles(
     rig: Skeleton, chosen: dict[str, Weights], usable: set[int], single: bool
-) -> dict[str, Weights]:
-    """As many of HUMANOID's joints as can be found on one person, given those already `chosen`."""
+) -> tuple[dict[str, Weights], Anatomy]:
+    """As many of HUMANOID's joints as can be found on one person, given those already `chosen`; and that body."""
     mapped = {point for weights in chosen.values() for point in weights}
     if people := find_people(rig):
         # A mapping that names points of just one person has chosen that person.
@@ -255,12 +278,10 @@ def _humanoid_roles(
         points = {name: next(iter(weights)) for name, weights in chosen.items() if len(weights) == 1}
         found = {name: {joint: 1.0} for name, joint in find_roles(rig, points, usable).items()} | chosen
     anatomy = Anatomy(rig.names, landmarks, usable)
-    for part in RECIPES:
-        sides: tuple[Side | None, ...] = ("left", "right") if part in JOINTS else (None,)
-        for side in sides if markers or part not in JOINTS else ():
-            name = f"{side}_{part}" if side else part
-            found[name] = found.get(name) or anatomy.derive(side, part, found, single)
-    return {name: weights for name, weights in found.items() if weights}
+    anatomy.complete(
+        found, {part: RECIPES[part] for part in RECIPES if markers or part not in JOINTS}, single
+    )
+    return {name: weights for name, weights in found.items() if weights}, anatomy
 
 
 def _is_marker_set(rig: Skeleton, landmarks: list[tuple[Side | None, str]], usable: set[int]) -> bool:

@@ -35,7 +35,14 @@ def find_people(skeleton: Skeleton) -> dict[str, list[int]]:
         bodies = {who: groups[who] for who, names in limbs.items() if names}
         # A prefix may as well mark a kind of point, so it counts only where the same names come again.
         sets = [limbs[who] for who in bodies]
-        if len(bodies) > 1 and (not alike or len(set.intersection(*sets)) > 0.7 * max(map(len, sets))):
+        again = bool(sets) and len(set.intersection(*sets)) > 0.7 * max(map(len, sets))
+        # Numbers that go on for a few parts only, as in Motive's Hip_3 and Hip_4, count a segment's markers.
+        known = {points[joint] for joints in bodies.values() for joint in joints}
+        again &= not any(
+            who.isdecimal() and who not in bodies and known.issuperset(points[joint] for joint in joints)
+            for who, joints in groups.items()
+        )
+        if len(bodies) > 1 and (again or not alike):
             return {who or "1": joints for who, joints in bodies.items()}
         if not alike and not found and "" not in bodies:
             found = bodies

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from implicitmotion.data.motion import Motion
-from implicitmotion.data.rigs.humanoid import ANKLES, HEAD, HIPS, KNEES, SHOULDERS
-from implicitmotion.data.rigs.matching import JointMapping, to_humanoid
+from implicitmotion.data.rigs.humanoid import ANKLES, HEAD, HIPS, HUMANOID, KNEES, SHOULDERS
+from implicitmotion.data.rigs.matching import JointMapping, find_joints
 
 
 def check_axis(axis: str) -> str:
@@ -21,7 +21,7 @@ def up_axis(motion: Motion, mapping: JointMapping | None = None) -> str | None:
     """The axis, such as "+y", along which the body stands over the whole clip; None if it shows no humanoid."""
     sample = Motion(motion.positions[:: 1 + len(motion) // 2000], motion.fps, motion.skeleton)
     try:
-        body = to_humanoid(sample, mapping).positions.double()
+        body = find_joints(HUMANOID, sample, mapping, stand_ins=True).take(sample.positions).double()
     except ValueError:
         return None
     body = body[body.isfinite().all(2).sum(1) >= 10]
