@@ -1,5 +1,8 @@
 """Arguments that several commands share."""
 
+# Unquoted, types imported for the type checker would break `inspect.signature`.
+# ruff: noqa: UP037
+
 import importlib
 import json
 import os
@@ -64,7 +67,7 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
     return settings
 
 
-def change_recipe(recipe: Recipe, settings: dict[str, Any], others: Collection[str] = ()) -> Recipe:
+def change_recipe(recipe: "Recipe", settings: dict[str, Any], others: Collection[str] = ()) -> "Recipe":
     """`recipe` with `settings` applied. Keys in `others` are the model's, and any unknown key is an error."""
     fields = asdict(recipe)
     if unknown := sorted(set(settings) - {*fields, *others}):
@@ -74,7 +77,7 @@ def change_recipe(recipe: Recipe, settings: dict[str, Any], others: Collection[s
     return type(recipe)(**fields | {key: value for key, value in settings.items() if key not in others})
 
 
-def import_class(name: str) -> type[Forecaster]:
+def import_class(name: str) -> "type[Forecaster]":
     """The user's class `package.module:Class`, which may be in the current folder."""
     from implicitmotion.models.forecaster import Forecaster
 
@@ -94,7 +97,7 @@ def import_class(name: str) -> type[Forecaster]:
     return found
 
 
-def load_model(source: str, cls: str | None = None) -> Forecaster:
+def load_model(source: str, cls: str | None = None) -> "Forecaster":
     """What `load` gives, with the class that `--class` names."""
     from implicitmotion.models.checkpoints import load
 

@@ -50,7 +50,7 @@ def stream(
         pushes = read_frames(sys.stdin.buffer, len(forecaster.skeleton))
     else:
         motion = read_motion(clip, fps)
-        up = up or (up_axis(motion, mapping) if network.up else None)
+        up = up or (up_axis(motion, mapping) if network.up_axis else None)
         forecaster = Stream(network, motion.skeleton, motion.fps, mapping=mapping, up=up)
         if len(motion) < forecaster.past:
             raise ValueError(f"{clip} has {len(motion)} frames, but a forecast needs {forecaster.past}")

@@ -1,5 +1,8 @@
 """The `train` command."""
 
+# Unquoted, types imported for the type checker would break `inspect.signature`.
+# ruff: noqa: UP037
+
 import os
 import sys
 import warnings
@@ -132,7 +135,7 @@ def train(
 
 def _choose_class(
     name: str | None, cls: str | None, saved: dict[str, Any]
-) -> tuple[type[Forecaster], dict[str, Any]]:
+) -> tuple["type[Forecaster]", dict[str, Any]]:
     """The class to train and its keywords. A run's folder supplies keywords, but never a class to import."""
     from implicitmotion.models.catalogue import DEFAULT_MODEL, MODELS
 
@@ -152,7 +155,7 @@ def _choose_class(
     return kind, implied | (saved["options"] if saved.get("model") == name else {})
 
 
-def _build(kind: type[Forecaster], skeleton: Skeleton, given: dict[str, Any], seed: int) -> Forecaster:
+def _build(kind: "type[Forecaster]", skeleton: "Skeleton", given: dict[str, Any], seed: int) -> "Forecaster":
     import torch
 
     from implicitmotion.models.checkpoints import build

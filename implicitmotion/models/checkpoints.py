@@ -42,7 +42,7 @@ def save(model: Forecaster, path: str | os.PathLike[str], *, unfinished: str | N
         "adapter": model.adapter_kind,
         "fps": model.fps,
         "units": model.units,
-        "up": model.up if isinstance(model.up, str) else None,
+        "up": model.up_axis,
         "run": model.run,
     }
     metadata = {"format_version": str(FORMAT_VERSION), "model": kind.name}
@@ -203,7 +203,7 @@ def _rebuild(metadata: dict[str, str], cls: Builder | None) -> Forecaster:
                 setattr(model.get_submodule(layer), setting, from_json(settings[setting]))
     model.fps, model.units = saved("fps"), saved("units")
     if saved("up"):
-        model.up = saved("up")
+        model.up_axis = saved("up")
     # A file that names no run was trained all the same if it has a frame rate.
     model.run = saved("run") if "run" in metadata or model.fps is None else "unknown"
     return model

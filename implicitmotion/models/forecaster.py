@@ -58,7 +58,7 @@ class Forecaster(nn.Module):
     Attributes:
         name: what checkpoints and reports call the model; by default its class's name.
         recipe: how `fit` trains it when given no other.
-        equivariant: whether it follows rotations. If not, `fit` records the data's `up` axis.
+        equivariant: whether it follows rotations. If not, `fit` records the data's `up_axis`.
         handles_missing: whether it forecasts from a history in which NaN means "not seen".
         code_size: the length of a sample's code, or 0 if it gives no samples.
         angles: whether it forecasts joint angles; by default its `angles` option.
@@ -66,7 +66,7 @@ class Forecaster(nn.Module):
         layer: the `ImplicitLayer`, if it has one.
         adapter: what `add_adapter` attached, if anything.
         speed: a buffer with the typical movement, in body sizes a frame.
-        fps, units, up: those of the data that it was trained on, or None.
+        fps, units, up_axis: those of the data that it was trained on, or None.
         run: identifies the training run that gave its weights, or None if it is untrained.
     """
 
@@ -103,7 +103,7 @@ class Forecaster(nn.Module):
         self.adapter_kind: str | None = None
         self.fps: float | None = None
         self.units: str | None = None
-        self.up: str | None = None
+        self.up_axis: str | None = None
         self.run: str | None = None
         self.register_buffer("speed", torch.tensor(DEFAULT_SPEED))
 

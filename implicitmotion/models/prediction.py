@@ -168,16 +168,16 @@ def _roll_out(
 
 
 def _clip_axis(model: Forecaster, motion: Motion, mapping: JointMapping | None, up: str | None) -> str | None:
-    if up is not None or model.up is None:
+    if up is not None or model.up_axis is None:
         return up and check_axis(up)
     if (up := up_axis(motion, mapping) or up_axis(motion)) is None:
         raise ValueError(
-            f"The model was trained with {model.up} up and depends on that, but the clip's up axis cannot be "
+            f"The model was trained with {model.up_axis} up and depends on that, but the clip's up axis cannot be "
             "told from its joints. Give it with --up (in Python, up=)."
         )
-    if up != model.up:
+    if up != model.up_axis:
         warnings.warn(
-            f"The clip stands along {up}, and was turned to the model's {model.up}. If that is wrong, give --up.",
+            f"The clip stands along {up}, and was turned to the model's {model.up_axis}. If that is wrong, give --up.",
             stacklevel=4,
         )
     return up

@@ -27,7 +27,7 @@ class Retarget:
     Args:
         skeleton: the clip's; or some of its frames, so that points which they never show are passed over.
         seconds: the forecast's length, by default the model's own.
-        up: the clip's up axis. It is turned to `model.up`, for a model that has one.
+        up: the clip's up axis. It is turned to `model.up_axis`, for a model that has one.
 
     Attributes:
         past: how many of the clip's frames the model needs.
@@ -63,7 +63,9 @@ class Retarget:
             self._complete = Poser(rig, self._joints)
         self._may_lack = model.handles_missing
         self._fixed = _fixed_joints(model.skeleton, self.skeleton)
-        self._turn = turn(up, model.up) if up and model.up and check_axis(up) != model.up else None
+        self._turn = (
+            turn(up, model.up_axis) if up and model.up_axis and check_axis(up) != model.up_axis else None
+        )
 
         step = 1.0 if fps is None or model.fps is None else check_rate(fps) / model.fps
         if fps and fps > _MAX_FPS:

@@ -92,7 +92,7 @@ class Stream:
             self._timelines: list[Timeline] = []
             self._state: Any = None
             self._last: Tensor | None = None
-            self._seeks_up = self._given_up is None and isinstance(self.model.up, str)
+            self._seeks_up = self._given_up is None and self.model.up_axis is not None
             # Bookkeeping is in NumPy, where it costs a fraction of a torch call.
             self._started = self._warm = self.missing = np.zeros(0, dtype=bool)
         elif self._history is not None and (rows := torch.as_tensor(people).cpu().numpy()).size:
@@ -222,9 +222,9 @@ class Stream:
     def _find_up(self, history: Tensor) -> None:
         up = up_axis(Motion(history.cpu(), self.fps or 1.0, self.skeleton), self._mapping)
         self._retarget, self._seeks_up = self._retarget_for(up=up), False
-        if up not in (None, self.model.up):
+        if up not in (None, self.model.up_axis):
             warnings.warn(
-                f"The frames have {up} up, and are turned to the model's {self.model.up}.", stacklevel=3
+                f"The frames have {up} up, and are turned to the model's {self.model.up_axis}.", stacklevel=3
             )
 
     def _forecast(self, history: Tensor, frames: Tensor, starts: np.ndarray) -> Forecast:

@@ -103,7 +103,7 @@ def held_out_windows(
             )
         data = load_dataset(data, protocol, fps=fps, angles=angles)
     dataset = data if isinstance(data, Dataset) else own_test_set(model, data, fps, mapping)
-    if isinstance(model, Forecaster) and model.up is not None:
+    if isinstance(model, Forecaster) and model.up_axis is not None:
         dataset, _ = upright(replace(dataset, train=(), validation=()), model)
     rules = dataset.protocol
     past, future = rules.past if past is None else past, rules.future if future is None else future

@@ -59,12 +59,12 @@ def upright(dataset: Dataset, model: Forecaster) -> tuple[Dataset, str | None]:
 
     A model that has none yet takes the commonest among the training clips.
     """
-    if model.equivariant or model.angles or not isinstance(model.up, str | None):
+    if model.equivariant or model.angles:
         return dataset, None
     splits: dict[str, Any] = {split: getattr(dataset, split) for split in SPLITS}
     axes = {id(clip): up_axis(clip.motion) for clips in splits.values() for clip in clips}
     found = Counter(filter(None, (axes[id(clip)] for clip in dataset.train)))
-    up = model.up or max(found, key=found.__getitem__, default=None)
+    up = model.up_axis or max(found, key=found.__getitem__, default=None)
     if up is None or dataset.protocol.name != OWN_DATA.name:  # A benchmark is scored as it is.
         return dataset, up
 

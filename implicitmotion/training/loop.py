@@ -114,7 +114,7 @@ def fit[Model: Forecaster](
             stack.callback(folder.close)
         snapshot = group.from_rank_zero(lambda: folder and folder.open(settings, model, resume=resume))
         model.fps, model.units, model.run = dataset.fps, dataset.units, settings["run"]
-        model.up = up or model.up
+        model.up_axis = up or model.up_axis
 
         def validate() -> float | None:
             with evaluation_mode(model), torch.compiler.set_stance("force_eager") if hot else nullcontext():

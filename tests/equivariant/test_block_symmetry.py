@@ -16,7 +16,7 @@ from implicitmotion.testing import assert_equivariant, isometries, motions, rand
 T, J, C, D = 5, 4, 8, 8
 SPEED = torch.tensor(0.05, dtype=torch.float64)
 STATE, SHIFTING_STATE = ("vectors", "scalars"), ("points", "scalars")
-CONDITION = (*STATE, "scalars", "vectors", "vectors", "scalars")
+CONDITION = (*STATE, "scalars", "vectors", "vectors", "scalars", "scalars")
 
 
 class Case(NamedTuple):

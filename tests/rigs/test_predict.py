@@ -148,13 +148,13 @@ def test_a_model_with_an_up_axis_gets_the_clip_turned_and_turned_back():
             return Forecast(history[:, -1:].expand(-1, 30, -1, -1) + torch.tensor([0, 1, 0]))
 
     model, clip = Rising(), glide()
-    model.up = "+y"
+    model.up_axis = "+y"
     z_up = Motion(clip.positions @ turn("y", "z"), clip.fps, clip.skeleton)
     with pytest.warns(UserWarning, match=r"stands along \+z"):
         rise = predict(model, z_up).positions[-1] - z_up.positions[-1]
     torch.testing.assert_close(rise, torch.tensor([0, 0, 1.0]).double().expand_as(rise))
     model = Rising(clip.skeleton.subset([1, 2]))
-    model.up = "+y"
+    model.up_axis = "+y"
     with pytest.raises(ValueError, match="--up"):
         predict(model, z_up.subset([1, 2]))
 

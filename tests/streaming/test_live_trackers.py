@@ -173,7 +173,7 @@ def test_map_coordinates_stream_as_well_as_any():
 def test_frames_are_turned_to_the_models_up_axis():
     clip = synthetic_clips(1, seconds=0.4)[0]
     model = randomize_weights(ProgressiveTransformer(clip.skeleton, PAST, FUTURE, width=8)).eval()
-    model.up, to_z_up = "+y", torch.tensor([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
+    model.up_axis, to_z_up = "+y", torch.tensor([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
     with pytest.warns(UserWarning, match=r"have \+z up"):
         turned = Stream(model).push(replace(clip, positions=clip.positions @ to_z_up).positions[None])
     torch.testing.assert_close(turned.positions, Stream(model).push(clip.positions[None]).positions @ to_z_up)

@@ -30,7 +30,7 @@ def model(tmp_path_factory):
 
 
 def test_the_axis_is_recorded(model):
-    assert (model.up, train([*map(z_up, CLIPS)]).up) == ("+y", "+z")
+    assert (model.up_axis, train([*map(z_up, CLIPS)]).up_axis) == ("+y", "+z")
 
 
 def test_clips_with_another_axis_are_turned_for_scoring(model):
