@@ -1,138 +1,232 @@
-"""The figures of the `humanoid` model's card, docs/humanoid.md.
+"""The figures and the picture of the `humanoid` model's card, docs/humanoid.md.
 
-    IMPLICITMOTION_DATA=folder python -m benchmarks.humanoid
+    IMPLICITMOTION_DATA=folder python -m benchmarks humanoid
 
-The folder holds the corpus's test subjects in `cmu_corpus/test` and BVH files in `formats`.
+The folder holds the corpus's test subjects in `cmu_corpus/test`, clips in `hdm05` and BVH files in `formats`.
 """
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
+from matplotlib import rc_context
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from benchmarks.measure import table
-from implicitmotion.data import Clip, Windows, load_clips
+from implicitmotion.data import Clip, Windows, humanoid_clips, load_clips
 from implicitmotion.data.rigs import HUMANOID, bone_length_error, foot_sliding
-from implicitmotion.data.rigs.humanoid import ANKLES, HIPS, KNEES
+from implicitmotion.data.rigs.humanoid import ANKLES, ELBOWS, KNEES, PELVIS, WRISTS
 from implicitmotion.models import BASELINES, Forecaster, Retarget, load
+from implicitmotion.training.objective import energy_score
 
-# The other BVH samples are CMU takes, which the corpus may overlap, or are shorter than a window.
+# The other BVH samples are CMU takes, which the training data may overlap, or are shorter than a window.
 OTHER_STUDIOS = ("bvh_test1.bvh", "dab.bvh", "walk01.bvh")
-CMU_ON_OTHER_RIGS = ("02_01.bvh", "10_03.bvh", "cmu_12_01_walk.bvh", "jumping_jacks.bvh")
-HORIZONS = (100, 200, 400, 600, 800, 1000)  # ms
-PLANTED = 100  # mm a second; only the corpus states its unit, so only its sliding is reported
+PICTURE = Path(__file__).parents[1] / "docs" / "pictures" / "humanoid-error.svg"
+HORIZONS = (100, 200, 400, 600, 1000)  # ms
+PLANTED = 100  # mm a second
+SAMPLES = 20
+LIMBS = KNEES + ANKLES + ELBOWS + WRISTS
+
+Results = dict[str, Tensor]
+Tracker = Callable[[Tensor], Tensor]
+"""What a sensor makes of a history."""
 
 
 @torch.no_grad()
-def measure(model: Forecaster, clips: Sequence[Clip], stride: int, noise: float = 0) -> dict[str, Tensor]:
-    """Each measure's values `(windows, future)` on clips of one rig. Errors are over the matched joints."""
+def measure(
+    model: Forecaster,
+    clips: Sequence[Clip],
+    stride: int,
+    tracker: Tracker = torch.clone,
+    seconds: float | None = None,
+) -> Results:
+    """Each measure's values `(windows, future, ...)` on clips of one rig, over the model's 14 joints."""
     skeleton, fps = clips[0].motion.skeleton, clips[0].motion.fps
-    retarget = Retarget(model, skeleton, fps)
+    retarget = Retarget(model, skeleton, fps, seconds=seconds)
     windows, matched = Windows(clips, retarget.past, retarget.future), retarget.matched
-    generator = torch.Generator().manual_seed(0)
+    torch.manual_seed(0)
     results = defaultdict(list)
     for batch in torch.arange(0, len(windows), stride).split(128):
         history, truth = windows[batch]
-        if noise:
-            history = history + noise * torch.randn(history.shape, generator=generator)
-        raw = model(retarget.to_model(history)).positions
-        posed = retarget.from_model(raw, history)
-        results["all joints"].append((posed - truth).norm(dim=-1).mean(-1))
+        history, truth = tracker(history), truth[:, :, matched]
+        first = model(retarget.to_model(history))
+        path = first.positions
+        while path.shape[1] < retarget.steps:
+            path = torch.cat([path, model(path[:, -model.past :]).positions], 1)
+        posed = retarget.from_model(path, history)
+        forecasts = {name: rule(history[:, :, matched], retarget.future) for name, rule in BASELINES.items()}
+        for name, positions in (forecasts | {"humanoid": posed[:, :, matched]}).items():
+            results[name].append((positions - truth).norm(dim=-1))
         results["bones"].append(bone_length_error(posed, history[:, -1], skeleton))
-
-        history, truth = history[:, :, matched], truth[:, :, matched]
-        results["thigh"].append((truth[:, :, HIPS] - truth[:, :, KNEES]).norm(dim=-1).mean(-1))
-        forecasts = {name: baseline(history, retarget.future) for name, baseline in BASELINES.items()}
-        forecasts |= {"humanoid": posed[:, :, matched], "truth": truth}
-        if raw.shape == truth.shape:
-            forecasts["network alone"] = raw
-        for name, positions in forecasts.items():
-            results[name].append((positions - truth).norm(dim=-1).mean(-1))
-            results[f"{name} bones"].append(bone_length_error(positions, history[:, -1], HUMANOID))
-            results[f"{name} feet"].append(foot_sliding(positions, truth, ANKLES, fps, planted=PLANTED))
+        results["feet"].append(foot_sliding(posed[:, :, matched], truth, ANKLES, fps, planted=PLANTED))
+        results["true feet"].append(foot_sliding(truth, truth, ANKLES, fps, planted=PLANTED))
+        if first.radius is not None:
+            results["radius"].append(retarget.radius_from_model(first.radius, history)[:, :, matched])
     return {name: torch.cat(values) for name, values in results.items()}
 
 
-def ratio(results: dict[str, Tensor], name: str = "humanoid") -> float:
-    """The mean error over the second, as a share of the better baseline's."""
-    return float(results[name].mean() / min(results[baseline].mean() for baseline in BASELINES))
+def ratio(results: Results) -> float:
+    """The mean error, as a share of the better baseline's."""
+    return float(results["humanoid"].mean() / min(results[baseline].mean() for baseline in BASELINES))
 
 
-def _in_place(clip: Clip) -> Clip:
-    """The clip without its root's horizontal travel. The corpus is Y up."""
-    positions = clip.motion.positions
-    positions = positions - positions[:, :1] * positions.new_tensor([1, 0, 1])
-    return replace(clip, motion=replace(clip.motion, positions=positions))
+def coverage(results: Results) -> float:
+    """The share of true joints that lie within the radius."""
+    return float((results["humanoid"] <= results["radius"]).float().mean())
 
 
-def report_corpus(model: Forecaster, clips: Sequence[Clip], stride: int) -> None:
-    results = measure(model, clips, stride)
-    frames = [round(horizon * clips[0].motion.fps / 1000) - 1 for horizon in HORIZONS]
+def lose_points(history: Tensor) -> Tensor:
+    """Each joint of each frame is lost with a chance of one in ten."""
+    return history.masked_fill(torch.rand(*history.shape[:3], 1) < 0.1, torch.nan)
+
+
+def hide(*joints: int) -> Tracker:
+    return lambda history: history.index_fill(2, torch.tensor(joints), torch.nan)
+
+
+def jitter(deviation: float) -> Tracker:
+    return lambda history: history + deviation * torch.randn_like(history)
+
+
+@torch.no_grad()
+def still_pose_ratio(model: Forecaster, clips: Sequence[Clip], stride: int, deviation: float = 20) -> float:
+    """The error on poses held still and seen with jitter, as a share of freezing the last frame's."""
+    poses = torch.cat([clip.motion.positions for clip in clips])[::stride, None]
+    torch.manual_seed(0)
+    history = jitter(deviation)(poses.expand(-1, model.past, -1, -1))
+    posed = Retarget(model, HUMANOID, None).from_model(model(history).positions, history)
+    return float((posed - poses).norm(dim=-1).mean() / (history[:, -1:] - poses).norm(dim=-1).mean())
+
+
+@torch.no_grad()
+def measure_samples(model: Forecaster, clips: Sequence[Clip], stride: int) -> dict[str, dict[str, float]]:
+    """Scores of the single forecast and of its samples, on `HUMANOID` clips at the model's rate."""
+    retarget, windows = Retarget(model, HUMANOID, None), Windows(clips, model.past, model.future)
+    torch.manual_seed(0)
+    scores: dict[str, dict[str, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
+    true_speeds = []
+    for batch in torch.arange(0, len(windows), stride).split(16):
+        history, truth = windows[batch]
+        forecast = model(history, codes=torch.randn(len(batch), SAMPLES, model.code_size))
+        # Two copies of the single forecast make a distribution of one point.
+        single = forecast.positions[:, None].expand(-1, 2, -1, -1, -1)
+        true_speeds.append(_late_speed(truth))
+        for name, paths in (("single", single), ("samples", forecast.samples)):
+            posed = retarget.from_model(paths.flatten(0, 1), history.repeat_interleave(paths.shape[1], 0))
+            paths = posed.view(paths.shape)
+            errors = (paths - truth[:, None]).norm(dim=-1).mean((2, 3))
+            scores[name]["error"].append(errors.mean(1))
+            scores[name]["best"].append(errors.amin(1))
+            scores[name]["energy"].append(energy_score(paths, truth).mean(1))
+            scores[name]["speed"].append(_late_speed(posed).view(len(batch), -1).mean(1))
+    means = {name: {k: float(torch.cat(v).mean()) for k, v in row.items()} for name, row in scores.items()}
+    speed = float(torch.cat(true_speeds).mean())
+    return {name: row | {"speed": row["speed"] / speed} for name, row in means.items()}
+
+
+def _late_speed(paths: Tensor) -> Tensor:
+    """`(B,)` the limbs' mean movement a frame about the pelvis, over the last third of `paths`."""
+    late = paths[:, -paths.shape[1] // 3 - 1 :]
+    return (late[:, :, LIMBS] - late[:, :, PELVIS, None]).diff(dim=1).norm(dim=-1).mean((1, 2))
+
+
+def draw(curves: dict[str, Results], fps: float, path: Path) -> None:
+    """Error against horizon, in one panel for each set of clips."""
+    figure = Figure(figsize=(7, 2.6), layout="constrained")
+    panels = figure.subplots(1, len(curves), sharey=True)
+    colours = {"constant-velocity": "#e69f00", "zero-velocity": "#777777", "humanoid": "#0072b2"}
+    for axes, (title, results) in zip(panels, curves.items(), strict=True):
+        for name, colour in colours.items():
+            errors = [0, *results[name].mean((0, 2)).tolist()]
+            axes.plot(torch.arange(len(errors)) / fps, errors, color=colour, label=name)
+        axes.set(title=title, xlabel="Horizon (s)")
+        axes.margins(0)
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("Mean joint error (mm)")
+    panels[0].legend(frameon=False)
+    path.parent.mkdir(exist_ok=True)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def report_errors(model: Forecaster, sets: dict[str, Sequence[Clip]], stride: int) -> dict[str, Results]:
+    results = {title: measure(model, clips, stride) for title, clips in sets.items()}
+    frames, rows = [round(horizon * model.fps / 1000) - 1 for horizon in HORIZONS], []
+    for title, errors in results.items():
+        longer = measure(model, sets[title], 4 * stride, seconds=2)
+        for name in ("humanoid", *BASELINES):
+            curve = errors[name].mean((0, 2))
+            last = float(longer[name][:, -1].mean())
+            rows.append([title, name, *curve[frames].tolist(), float(curve.mean()), last])
+    table("Error in mm", ["Clips", "Forecast", *(f"{ms} ms" for ms in HORIZONS), "Mean", "2 s"], rows)
+    return results
+
+
+def report_clips(results: dict[str, Results]) -> None:
     table(
-        f"Test subjects, {len(results['truth'])} windows: error of the 14 joints in mm",
-        ["Forecast", *(f"{horizon} ms" for horizon in HORIZONS), "Mean", "Ratio"],
+        "Ratio to the better baseline, and the radius",
+        ["Clips", "Windows", "Ratio", "Within the radius (%)"],
+        [[title, len(r["humanoid"]), ratio(r), 100 * coverage(r)] for title, r in results.items()],
+    )
+
+
+def report_trackers(model: Forecaster, clips: Sequence[Clip], stride: int) -> None:
+    arm, leg = [ELBOWS[0], WRISTS[0]], [KNEES[0], ANKLES[0]]
+    trackers = {
+        "Clean": (torch.clone, []),
+        "10% of points lost": (lose_points, []),
+        "An elbow and its wrist never seen": (hide(*arm), arm),
+        "A knee and its ankle never seen": (hide(*leg), leg),
+        "Jitter of 5 mm": (jitter(5), []),
+        "Jitter of 20 mm": (jitter(20), []),
+    }
+    results = {name: measure(model, clips, stride, tracker) for name, (tracker, _) in trackers.items()}
+    clean, rows = results["Clean"]["humanoid"], []
+    for name, (_, hidden) in trackers.items():
+        errors = results[name]["humanoid"]
+        of_hidden = float(errors[..., hidden].mean() / clean[..., hidden].mean()) if hidden else ""
+        rows.append([name, float(errors.mean() / clean.mean()), of_hidden, 100 * coverage(results[name])])
+    table(
+        "Test subjects through a tracker",
+        ["History", "Error over clean", "Of the hidden joints", "Within the radius (%)"],
+        rows,
+    )
+    still = still_pose_ratio(model, clips, 4 * stride)
+    print(f"\nA still pose with 20 mm of jitter: {still:.2f} of the error of freezing the last frame.")
+
+
+def report_samples(model: Forecaster, sets: dict[str, Sequence[Clip]], stride: int) -> None:
+    table(
+        f"The single forecast and {SAMPLES} samples",
+        ["Clips", "Forecast", "Error (mm)", "Best (mm)", "Energy score (mm)", "Late limb speed over true"],
         [
-            [name, *results[name].mean(0)[frames].tolist(), float(results[name].mean()), ratio(results, name)]
-            for name in ("humanoid", "network alone", *BASELINES)
+            [title, name, *scores.values()]
+            for title, clips in sets.items()
+            for name, scores in measure_samples(model, humanoid_clips(clips), stride).items()
         ],
     )
-    print(f"\nMean over all {len(clips[0].motion.skeleton)} joints: {results['all joints'].mean():.0f} mm.")
-    bones = {"humanoid": "bones", "network alone": "network alone bones"}
-    table(
-        "Test subjects: plausibility",
-        ["Forecast", "Bone-length error (%)", "Foot sliding (mm/s)"],
-        [
-            [
-                name,
-                f"{100 * results[bones.get(name, 'truth bones')].mean():.2f}",
-                float(results[f"{name} feet"].nanmean()),
-            ]
-            for name in (*bones, "truth")
-        ],
-    )
-    pinned = [_in_place(clip) for clip in clips]
-    print(f"\nRatio with the pelvis held over one spot: {ratio(measure(model, pinned, 8 * stride)):.3f}.")
-    noisy = {noise: measure(model, clips, 8 * stride, noise) for noise in (0, 2, 5, 10)}
-    table(
-        "Test subjects, with Gaussian noise on every coordinate of the history",
-        ["Deviation (mm)", "Mean error (mm)", "Ratio"],
-        [[noise, float(results["humanoid"].mean()), ratio(results)] for noise, results in noisy.items()],
-    )
-
-
-def report_files(title: str, model: Forecaster, paths: Sequence[Path], stride: int) -> None:
-    rows, ratios, pooled = [], [], defaultdict(list)
-    for path in paths:
-        (clip,) = load_clips(path)
-        results = measure(model, [clip], stride)
-        ratios.append(ratio(results))
-        for name in ("humanoid", *BASELINES):  # The files' units differ.
-            pooled[name].append(results[name].mean(1) / results["thigh"].mean())
-        rows.append(
-            [path.name, len(clip.motion.skeleton), round(clip.motion.fps), len(results["truth"]), ratios[-1]]
-        )
-    rows.append(["mean of the files", "", "", "", sum(ratios) / len(ratios)])
-    together = {name: torch.cat(errors) for name, errors in pooled.items()}
-    rows.append(["all their windows", "", "", len(together["humanoid"]), ratio(together)])
-    table(title, ["File", "Joints", "Hz", "Windows", "Ratio"], rows)
 
 
 def main(quick: bool = False) -> None:
     if not (folder := os.environ.get("IMPLICITMOTION_DATA")):
         print("Skipped the humanoid model's figures: IMPLICITMOTION_DATA is not set.")
         return
-    model, stride = load("humanoid"), 100 if quick else 1
-    report_corpus(model, load_clips(Path(folder, "cmu_corpus", "test")), stride)
-    for title, names in (
-        ("Other studios' files", OTHER_STUDIOS),
-        ("CMU takes on other rigs", CMU_ON_OTHER_RIGS),
-    ):
-        report_files(title, model, [Path(folder, "formats", name) for name in names], stride)
-
-
-if __name__ == "__main__":
-    main()
+    model, stride = load("humanoid"), 200 if quick else 1
+    test = load_clips(Path(folder, "cmu_corpus", "test"))
+    sets = {"Test subjects": test, "HDM05": load_clips(Path(folder, "hdm05"))}
+    results = report_errors(model, sets, stride)
+    files = {
+        name: measure(model, load_clips(Path(folder, "formats", name)), stride) for name in OTHER_STUDIOS
+    }
+    report_clips(results | files)
+    feet, true_feet = (results["Test subjects"][name].nanmean() for name in ("feet", "true feet"))
+    print(
+        f"\nThe test subjects' planted ankles slide at {feet:.1f} mm/s, and the true ones at {true_feet:.1f}."
+    )
+    report_trackers(model, humanoid_clips(test), 4 * stride)
+    report_samples(model, sets, 8 * stride)
+    if not quick:
+        draw(results, model.fps, PICTURE)
