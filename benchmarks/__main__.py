@@ -7,7 +7,16 @@ import platform
 
 import torch
 
-NAMES = ["headline", "implicit_layer", "paper", "transformer", "readers", "features", "stream_memory"]
+NAMES = [
+    "headline",
+    "implicit_layer",
+    "paper",
+    "transformer",
+    "readers",
+    "features",
+    "stream_memory",
+    "humanoid",
+]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; by default all")

@@ -6,6 +6,9 @@ The folder holds the corpus's test subjects in `cmu_corpus/test`, clips in `hdm0
 """
 
 import os
+import statistics
+import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,6 +19,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from benchmarks.measure import table
+from implicitmotion import Stream
 from implicitmotion.data import Clip, Windows, humanoid_clips, load_clips
 from implicitmotion.data.rigs import HUMANOID, bone_length_error, foot_sliding
 from implicitmotion.data.rigs.humanoid import ANKLES, ELBOWS, KNEES, PELVIS, WRISTS
@@ -127,6 +131,24 @@ def measure_samples(model: Forecaster, clips: Sequence[Clip], stride: int) -> di
     return {name: row | {"speed": row["speed"] / speed} for name, row in means.items()}
 
 
+def measure_stream(model: Forecaster, clips: Sequence[Clip], tracker: Tracker) -> tuple[float, float, float]:
+    """The share of frames with a finite forecast, their mean error, and the median CPU ms of a push."""
+    torch.manual_seed(0)
+    errors, seconds = [], []
+    for clip in clips:
+        stream, truth = Stream(model), clip.motion.positions
+        for now, frame in enumerate(tracker(truth[None, : -model.future]).split(1, dim=1)):
+            start = time.process_time()
+            with warnings.catch_warnings(action="ignore"):
+                forecast = stream.push(frame)
+            if now >= model.past - 1:
+                seconds.append(time.process_time() - start)
+                positions = torch.nan if forecast is None else forecast.positions
+                errors.append((positions - truth[now + 1 :][: model.future]).norm(dim=-1).mean())
+    scores = torch.stack(errors)
+    return float(scores.isfinite().float().mean()), float(scores.nanmean()), 1000 * statistics.median(seconds)
+
+
 def _late_speed(paths: Tensor) -> Tensor:
     """`(B,)` the limbs' mean movement a frame about the pelvis, over the last third of `paths`."""
     late = paths[:, -paths.shape[1] // 3 - 1 :]
@@ -198,6 +220,15 @@ def report_trackers(model: Forecaster, clips: Sequence[Clip], stride: int) -> No
     print(f"\nA still pose with 20 mm of jitter: {still:.2f} of the error of freezing the last frame.")
 
 
+def report_stream(model: Forecaster, clips: Sequence[Clip]) -> None:
+    trackers = {"Clean": torch.clone, "10% of points lost": lose_points}
+    table(
+        "Test subjects through a `Stream`, frame by frame",
+        ["History", "Share with a finite forecast", "Error (mm)", "CPU ms a frame"],
+        [[name, *measure_stream(model, clips, tracker)] for name, tracker in trackers.items()],
+    )
+
+
 def report_samples(model: Forecaster, sets: dict[str, Sequence[Clip]], stride: int) -> None:
     table(
         f"The single forecast and {SAMPLES} samples",
@@ -210,23 +241,24 @@ def report_samples(model: Forecaster, sets: dict[str, Sequence[Clip]], stride: i
     )
 
 
-def main(quick: bool = False) -> None:
+def main(quick: bool = False, name: str = "humanoid") -> None:
     if not (folder := os.environ.get("IMPLICITMOTION_DATA")):
         print("Skipped the humanoid model's figures: IMPLICITMOTION_DATA is not set.")
         return
-    model, stride = load("humanoid"), 200 if quick else 1
+    model, stride = load(name), 200 if quick else 1
     test = load_clips(Path(folder, "cmu_corpus", "test"))
     sets = {"Test subjects": test, "HDM05": load_clips(Path(folder, "hdm05"))}
     results = report_errors(model, sets, stride)
     files = {
-        name: measure(model, load_clips(Path(folder, "formats", name)), stride) for name in OTHER_STUDIOS
+        file: measure(model, load_clips(Path(folder, "formats", file)), stride) for file in OTHER_STUDIOS
     }
     report_clips(results | files)
-    feet, true_feet = (results["Test subjects"][name].nanmean() for name in ("feet", "true feet"))
+    feet, true_feet = (results["Test subjects"][key].nanmean() for key in ("feet", "true feet"))
     print(
         f"\nThe test subjects' planted ankles slide at {feet:.1f} mm/s, and the true ones at {true_feet:.1f}."
     )
     report_trackers(model, humanoid_clips(test), 4 * stride)
+    report_stream(model, humanoid_clips(test[:1] if quick else test[::4]))
     report_samples(model, sets, 8 * stride)
     if not quick:
         draw(results, model.fps, PICTURE)

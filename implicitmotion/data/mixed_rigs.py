@@ -1,13 +1,13 @@
 """Clips of many rigs and sources, brought to `HUMANOID` for one model to train on."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
 from implicitmotion.data.clips import Clip, name_some
 from implicitmotion.data.motion import Motion
-from implicitmotion.data.rigs import JointMapping, to_humanoid
+from implicitmotion.data.rigs import JointMapping, read_mapping, to_humanoid
 from implicitmotion.data.rigs.humanoid import ANKLES, HIPS, KNEES
 from implicitmotion.data.splits import split_of
 
@@ -22,7 +22,8 @@ def humanoid_clips(clips: Sequence[Clip], mapping: JointMapping | None = None) -
     its source: its outermost folder that is not a split's. If any clip states no unit, none is kept, and
     clips far from the median size are scaled to it, so that each counts alike in a loss.
     """
-    entries = {joint: [to] if isinstance(to, str) else to for joint, to in (mapping or {}).items()}
+    given = mapping if isinstance(mapping, Mapping) else read_mapping(mapping) if mapping else {}
+    entries = {joint: [to] if isinstance(to, str) else to for joint, to in given.items()}
     unused, converted = set(entries), []
     for clip in clips:
         names = set(clip.motion.skeleton.names)

@@ -31,7 +31,8 @@ def takes(tmp_path):
 
 
 def test_mixed_rigs_come_to_one_skeleton_and_size_grouped_by_source(takes, tmp_path):
-    dataset = load_dataset(tmp_path / "data", humanoid=True, mapping=MAPPING, window=9)
+    (tmp_path / "map.json").write_text(json.dumps(MAPPING))
+    dataset = load_dataset(tmp_path / "data", humanoid=True, mapping=tmp_path / "map.json", window=9)
     assert (dataset.skeleton, dataset.units, len(dataset.validation)) == (HUMANOID, None, 1)
     loaded = {clip.action: clip.motion.positions for clip in dataset.train}
     assert torch.equal(loaded["studio"], takes["studio"].positions)
