@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -19,11 +19,6 @@ from implicitmotion.solvers.solution import LatestAdjoint, describe_failure
 from implicitmotion.solvers.state import Layout
 
 type Product = Callable[[Sequence[Tensor]], Sequence[Tensor]]
-
-_ADVICE = (
-    "Try IFT(solver=GMRES()), IFT(stop=Stop(...)) with more steps or a looser rtol, or Neumann(k). "
-    "To accept an inexact gradient, give IFT a Stop with strict=False."
-)
 
 
 @dataclass
@@ -42,6 +37,10 @@ class LinearSystem:
     may_overflow: bool
     jacobian: Linearisation | None = None
     latest: LatestAdjoint | None = None
+    advice: ClassVar[str] = (
+        "Try IFT(solver=GMRES()), IFT(stop=Stop(...)) with more steps or a looser rtol, or Neumann(k). "
+        "To accept an inexact gradient, give IFT a Stop with strict=False."
+    )
 
     def solve(self, product: Product, sources: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """The u for which `u = product(u) + sources`."""
@@ -68,7 +67,7 @@ class LinearSystem:
             return [term + source for term, source in zip(product(u), sources, strict=True)]
 
         problem = Problem(affine, tuple(sources), batched=batched, linear=True, segments=segments)
-        solution, layout = solve(problem, self.solver, self.stop), problem.layout
+        solution, layout = self._iterate(problem, product), problem.layout
         # Fresh tensor objects, so that the stored solution does not join the graph and hold it in a cycle.
         value = [leaf.detach() for leaf in solution.value]
         if self.latest is not None:
@@ -84,17 +83,20 @@ class LinearSystem:
             failed = failed & ~self._only_drifts(problem, value, failed)
             self._report(solution, failed)
         elif self.stop.strict is True:
-            assert_in_graph(~failed.any(), f"The adjoint solve of the backward pass failed. {_ADVICE}")
+            assert_in_graph(~failed.any(), f"The adjoint solve of the backward pass failed. {self.advice}")
         value = layout.where(broken, [leaf * torch.nan for leaf in value], value)
         return (
             layout.where(failed, [torch.zeros_like(x) for x in value], value) if self.stop.strict else value
         )
 
+    def _iterate(self, problem: Problem, product: Product) -> Solution:
+        return solve(problem, self.solver, self.stop)
+
     def _report(self, solution: Solution, failed: Tensor) -> None:
         if failed.any():
             message = f"The adjoint solve of the backward pass failed: {describe_failure(solution)}."
             if self.stop.strict is True:
-                raise ConvergenceError(f"{message} {_ADVICE}", solution)
+                raise ConvergenceError(f"{message} {self.advice}", solution)
             warnings.warn(f"{message} Those samples pass no gradient.", RuntimeWarning, stacklevel=1)
 
     def _only_drifts(self, problem: Problem, value: list[Tensor], failed: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ class IFT(Backward):
         half = torch.float16 in [leaf.dtype for leaf in state] + [
             autocast and torch.get_autocast_dtype(device)
         ]
-        system = LinearSystem(f.layout, self.solver, self.stop or _following(stop, f.layout.dtype), half)
+        system = self._system(f.layout, self.solver, self.stop or _following(stop, f.layout.dtype), half)
         if torch.compiler.is_compiling():
             image = f(state)
             return Attached(list(_TracedStep.apply(system, f, *state, *image)), state, image)
@@ -77,12 +77,18 @@ class IFT(Backward):
         value = list(_NewtonStep.apply(system, self.order, state[0], *image, *state))
         # A Newton step with J held constant leaves the value alone and makes one more order exact.
         for _ in range(self.order - 1):
-            residual = [fz - z for z, fz in zip(value, f(value), strict=True)]
+            residual = self._residual(f, value)
             change = _NewtonStep.apply(
                 system, self.order, state[0], *residual, *[torch.zeros_like(z) for z in state]
             )
             value = [z + dz for z, dz in zip(value, change, strict=True)]
         return Attached(value, state, image, system.latest)
+
+    def _system(self, *settings: Any) -> LinearSystem:
+        return LinearSystem(*settings)
+
+    def _residual(self, f: Problem, state: list[Tensor]) -> list[Tensor]:
+        return [fz - z for z, fz in zip(state, f(state), strict=True)]
 
 
 def _following(forward: Stop, dtype: torch.dtype) -> Stop:

@@ -75,7 +75,7 @@ def fixed_point(
         >>> torch.autograd.grad(solution.value.sum(), x)  # 1 / (2 sqrt(x))
         (tensor([0.3536, 0.1667]),)
     """
-    _check_settings(solver, backward, stop)
+    check_settings(solver, backward, stop)
     record = tuple(record)
     for step in record:
         check_count("A step in record", step, 1)
@@ -148,7 +148,7 @@ class ImplicitLayer(nn.Module):
         has_aux: bool = False,
     ) -> None:
         super().__init__()
-        _check_settings(solver, backward, stop)
+        check_settings(solver, backward, stop)
         self.cell, self.solver, self.backward = cell, solver, backward
         self.stop, self.eval_stop, self.compact, self.batched = stop, eval_stop, compact, batched
         self.has_aux = has_aux
@@ -265,7 +265,7 @@ def _attach_gradients(solution: Solution, problem: Problem, backward: Backward, 
     solution.differentiable_residual = layout.per_sample(norm / torch.where(size == 0, 1.0, size))[:, 0]
 
 
-def _check_settings(solver: Solver, backward: Backward, stop: Stop) -> None:
+def check_settings(solver: Solver, backward: Backward, stop: Stop) -> None:
     for name, given, kind, example in (
         ("solver", solver, Solver, "Anderson()"),
         ("backward", backward, Backward, "IFT()"),
@@ -280,7 +280,7 @@ def _advice(solution: Solution, problem: Problem, solver: Solver, stop: Stop) ->
         remedy = "Check the inputs and weights for NaN; if they are finite, try damping or smaller weights"
     else:
         remedy = (
-            "Try a larger max_steps, a looser rtol, damping or another solver. f must be deterministic, so "
+            f"{solver.remedy}. f must be deterministic, so "
             "replace torch's dropout by implicitmotion.layers.Dropout"
         )
     if len(solution.status) > 1 and problem.layout.segments is None:
@@ -289,7 +289,7 @@ def _advice(solution: Solution, problem: Problem, solver: Solver, stop: Stop) ->
             "vector's entries do, pass batched=False or segments"
         )
     return (
-        f"{type(solver).__name__} found no fixed point to rtol={stop.tolerance:.1e}: {describe_failure(solution)}. "
+        f"{type(solver).__name__} found no {solver.goal} to rtol={stop.tolerance:.1e}: {describe_failure(solution)}. "
         f"{remedy}. To train on without the failed samples, pass Stop(strict='skip'). To accept a truncated "
         "solve, pass Stop(strict=False) and read solution.status."
     )

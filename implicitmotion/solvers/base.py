@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from implicitmotion.solvers.control import Carried, everywhere
 from implicitmotion.solvers.state import State
+from implicitmotion.solvers.stop import Stop
 
 # Outside this range the squares inside a float32 norm may underflow or overflow.
 SMALLEST_SAFE, LARGEST_SAFE = 1e-9, 1e15
@@ -94,11 +95,14 @@ class Solver(ABC):
     Attributes:
         damping: The share of `f(z) - z` added to the last point when the budget ends while it still improves.
         delay, period: After `delay` steps, the solver's work repeats every `period` steps.
+        goal, remedy: What a `ConvergenceError` says was sought, and what to try.
     """
 
     damping: float = 1.0
     delay: int = 0
     period: int = 1
+    goal = "fixed point"
+    remedy = "Try a larger max_steps, a looser rtol, damping or another solver"
 
     @property
     def retries(self) -> int:
@@ -109,6 +113,10 @@ class Solver(ABC):
     def drives(self) -> bool:
         """Whether it has a loop of its own, in `drive`."""
         return type(self).drive is not Solver.drive
+
+    def prepare(self, problem: Any, stop: Stop) -> Any:
+        """The `Problem` that the loop evaluates. Newton's method swaps in a map with the same fixed points."""
+        return problem
 
     @abstractmethod
     def start(self, first: Evaluation) -> Run:

@@ -89,7 +89,7 @@ class Loop(Carried):
             verdict.judge(self.latest, previous, self.count, plain=proposal is None)
             self.finished = last or not verdict.any_active
             if (number - 2) % self.period == 0 and not self.finished:
-                verdict.watch_for_stalls(self.latest, self._image if self.probes else None)
+                verdict.watch_for_stalls(self.latest, self.problem.rounds if self.probes else None)
 
     def answer(self) -> Tensor:
         """(B, N) the state if the solve ended now.
@@ -161,6 +161,7 @@ def solve(
         no_steps = residual.new_zeros(layout.batch, 0) if trace else None
         return Solution(layout.start, counts, counts, residual, starts, no_steps, no_steps)
 
+    problem = solver.prepare(problem, stop)
     loop, finished = Loop(problem, solver, stop, record, trace), _Finished(problem)
     iterates: dict[int, Tensor] = {}
     with torch.set_grad_enabled(problem.differentiable and torch.is_grad_enabled()):

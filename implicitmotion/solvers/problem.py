@@ -121,6 +121,16 @@ class Problem:
             image = [leaf.detach() if leaf.requires_grad or self._tangents else leaf for leaf in image]
         return Evaluation(point, State(self.layout, image), step, self.linear)
 
+    def rounds(self, latest: Evaluation, start: Tensor, asked: Tensor) -> Tensor:
+        """(B, 1) whether the residual of the samples `asked` is rounding. `start` is a finite copy of the point.
+
+        Rounding makes `f` a staircase with stairs as high as the residual. A smooth map that merely cycles or
+        wanders is straight over so short a step, and evaluating the middle and end of a plain step tells which.
+        """
+        end = torch.where(asked, latest.fz, start)
+        middle, last = [self.evaluate(State(self.layout, matrix=z), 0).fz for z in ((start + end) / 2, end)]
+        return latest.length(middle - (latest.fz + last) / 2) > 0.15 * latest.measure()[0]
+
     def check_per_sample(self) -> None:
         """Refuse inputs whose rows cannot be dropped along with the state's."""
         inputs, kwargs = self._all_arguments

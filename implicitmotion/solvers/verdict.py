@@ -88,19 +88,15 @@ class Verdict(Carried):
             self.best_norm = torch.where(self.at_best, norm, self.best_norm)
             self.best_size = torch.where(self.at_best, size, self.best_size)
 
-    def watch_for_stalls(self, latest: Evaluation, f: Callable[[Tensor], Tensor] | None) -> None:
-        """Loosen the default tolerance for samples that have stalled because `f` rounds, as bfloat16 does.
-
-        Rounding makes `f` a staircase with stairs as high as the residual. A smooth map that merely cycles or
-        wanders is straight over so short a step, and evaluating the middle and end of a plain step tells which.
-        """
+    def watch_for_stalls(self, latest: Evaluation, probe: Callable[..., Tensor] | None) -> None:
+        """Loosen the default tolerance for samples that have stalled because `f` rounds, as bfloat16 does."""
         gained = (self.best_norm < 0.9 * self.mark) | ~self.active
         if everywhere(gained):
             self.mark, self.gained_at = self.best_norm, self.steps
             return
         self.mark = torch.where(gained, self.best_norm, self.mark)
         self.gained_at = torch.where(gained, self.steps, self.gained_at)
-        if f is None:
+        if probe is None:
             return
         norm, size, _ = latest.measure()
         idle = self.steps - self.gained_at
@@ -109,9 +105,7 @@ class Verdict(Carried):
 
         def rounds() -> Tensor:
             with torch.no_grad():
-                start = torch.where(self.finite, latest.z, self.best)
-                end = torch.where(stalled, latest.fz, start)
-                return latest.length(f((start + end) / 2) - (latest.fz + f(end)) / 2) > 0.15 * norm
+                return probe(latest, torch.where(self.finite, latest.z, self.best), stalled)
 
         looser = torch.maximum(self.rtol, (2 * norm / size).clamp_max(COARSEST))
         self.rtol = torch.where(narrowed(stalled, rounds), looser, self.rtol)
