@@ -69,6 +69,9 @@ def even_frames(
     Times, in units of `tick` seconds if that is known, outrank frame numbers. Where they are even up to
     rounding, every row is kept as it is and skipped rows become gaps. Otherwise the rows are resampled.
     """
+    if times is not None and numbers is None and 0 < (untimed := np.isnan(times)).mean() < 0.5:
+        warnings.warn(f"{path}, line {places[untimed][0]}: rows without a time were left out.", stacklevel=2)
+        positions, places, times = positions[~untimed], places[~untimed], times[~untimed]
     if times is None or (seconds := _in_seconds(path, times, places, tick, stated or fps)) is None:
         rate = require_rate(path, stated, fps)
         return (positions if numbers is None else spread_frames(path, positions, numbers, places)), rate
@@ -109,7 +112,7 @@ def _in_seconds(
             raise MotionFileError(path, cause, int(places[1]))
         warnings.warn(f"{path}: its times are {step:g} apart, and were read as {unit}.", stacklevel=2)
         tick = _UNITS[unit][0]
-    seconds = (times - times[0]) * (tick or 1)
+    seconds = ((times - times[0]) * (tick or 1)).round(12)
     return seconds if seconds[-1] > 1e-6 * len(seconds) else None
 
 

@@ -137,8 +137,11 @@ def _join_rows(cells: list[str], above: list[list[str]]) -> list[Column]:
         return next((row for row in above[::-1] if any(map(pattern.fullmatch, row[:2]))), [])
 
     def made_of(pattern: re.Pattern[str]) -> int | None:
-        found = (i for i, row in enumerate(above) if len(row) > 2 and all(map(pattern.fullmatch, row)))
-        return next(found, None)
+        """The row that mostly holds such words: a maker's next release may add some."""
+        for index, row in enumerate(above):
+            if 2 * sum(bool(text and pattern.fullmatch(text)) for text in row) > sum(map(bool, row)):
+                return index if len(row) > 2 else None
+        return None
 
     def cell(row: list[str], column: int) -> str:
         return row[column] if column < len(row) else ""
