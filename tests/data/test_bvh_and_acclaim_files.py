@@ -1,6 +1,7 @@
 import itertools
 import json
 
+import bvhio
 import numpy as np
 import pytest
 import torch
@@ -32,6 +33,16 @@ def test_bvh_gives_the_poses_worked_out_on_paper(tmp_path, text):
     assert_same(motion.positions, POSES)
 
 
+def bvhio_positions(path, frames):
+    root = bvhio.readAsHierarchy(str(path))
+    joints = [joint for joint, _, _ in root.layout()]
+    poses = []
+    for frame in range(frames):
+        root.loadPose(frame)
+        poses.append([tuple(joint.PositionWorld) for joint in joints])
+    return np.array(poses)
+
+
 def test_bvh_matches_bvhio_for_every_channel_order(tmp_path):
     random, text = np.random.default_rng(0), "HIERARCHY\n"
     for joint, order in enumerate([*itertools.permutations("XYZ")] * 2):
@@ -42,7 +53,7 @@ def test_bvh_matches_bvhio_for_every_channel_order(tmp_path):
     text += "End Site\n{\nOFFSET 0 1 0\n}\n" + "}\n" * 12 + "MOTION\nFrames: 3\nFrame Time: 0.04\n"
     text += "".join(" ".join(map(str, row)) + "\n" for row in random.uniform(-170, 170, (3, 54)))
     motion = read_text(tmp_path, "take.bvh", text)
-    assert_same(motion.positions[:, :-1], readers.bvhio_positions(tmp_path / "take.bvh", 3), atol=2e-3)
+    assert_same(motion.positions[:, :-1], bvhio_positions(tmp_path / "take.bvh", 3), atol=2e-3)
 
 
 def test_a_long_bvh_is_the_same_across_the_readers_blocks(tmp_path):
@@ -143,4 +154,4 @@ def test_real_amc_files_match_the_corpus(real_data, take):
 
 def test_the_readers_benchmark_runs(capsys):
     readers.main(quick=True)
-    assert "| CSV |" in capsys.readouterr().out
+    assert "| MVNX |" in capsys.readouterr().out

@@ -72,7 +72,7 @@ FILES = {
     ),
     "motive without labels.csv": (
         MOTIVE + ",," + "Rigid Body," * 8 + "Marker," * 3 + "\n,," + "a," * 8 + "b," * 3 + "\n,," + "1," * 11
-        + "\n,," + "Rotation," * 4 + "Position," * 3 + "Error Per Marker," + "Position," * 3
+        + "\n,," + "Rotation," * 4 + "Position," * 3 + "Some Other Error," + "Position," * 3
         + "\nFrame,Time,X,Y,Z,W,X,Y,Z,,X,Y,Z\n" + rows("{n},{t},0,0,0,1,{a},0.001,{b}"),
         "a b",
         "m",
@@ -198,6 +198,29 @@ def test_names_may_stand_in_every_row(tmp_path):
     motion = read_text(tmp_path, "take.csv", text + rows("{t},a,Seen,{a},b,Seen,{b},c,Seen,{a},d,Seen,{b}"))
     assert motion.skeleton.names == tuple("abcd")
     assert_same(motion.positions, POINTS.repeat(1, 2, 1))
+
+
+def test_a_row_without_its_time_does_not_discredit_the_others(tmp_path):
+    with pytest.warns(UserWarning, match="line 4: rows without a time"):
+        motion = read_text(tmp_path, "take.csv", timed((n, "" if n == 2 else n / 50) for n in range(9)))
+    assert (motion.fps, motion.gaps.nonzero().tolist()) == (50, [[2, 0]])
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("2.5e1", 25), (".5", 0.5), ("+7", 7), ("", np.nan), ("nan", np.nan), ("true", None), ("[1]", None)],
+)
+def test_wide_rows_hold_the_same_numbers_as_narrow_ones(tmp_path, cell, value):
+    text = (
+        "t"
+        + "".join(f",j{j}_{a}" for j in range(9) for a in "xyz")
+        + f"\n0{',3' * 27}\n0.1,{cell}{',3' * 26}\n"
+    )
+    if value is None:
+        with pytest.raises(MotionFileError, match=r"line 3: .* column 2"):
+            read_text(tmp_path, "take.csv", text)
+    else:
+        assert_same(read_text(tmp_path, "take.csv", text).positions[:, 0, 0], torch.tensor([3.0, value]))
 
 
 def test_a_row_with_only_its_frame_is_a_gap(tmp_path):

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,8 @@ import numpy as np
 from implicitmotion.data.formats.limits import check_size
 from implicitmotion.data.formats.text import LARGEST, Block, Lines, quote
 
+_WIDE = 24  # cells in a row, from which orjson repays a call for each row
+_GAP = "9.87e307"  # stands for NaN, which JSON lacks
 _MISSING = {"", "nan", "-nan", "-nan(ind)", "1.#qnan", "-1.#ind", "na", "n/a", "#n/a", "null", "none"}
 
 
@@ -64,7 +67,7 @@ class Rows:
             raise self.lines.error("the file ends before its first frame; it seems truncated.")
 
     def _read_plain(self, block: Block) -> np.ndarray | None:
-        """NumPy's parser, for rows of plain numbers. Anything else is left to `_read_row`."""
+        """A library's parser, for rows of plain numbers. Anything else is left to `_read_row`."""
         texts, mark = block.texts, "."
         if self.delimiter != "," and any("," in text for text in texts):
             if any("." in text for text in texts):
@@ -84,6 +87,8 @@ class Rows:
         return values
 
     def _parse(self, texts: list[str]) -> np.ndarray | None:
+        if self.width >= _WIDE and not self.words and (values := self._parse_json(texts)) is not None:
+            return values
         try:
             rows = np.loadtxt(
                 texts, self._dtype, None, self.delimiter, self.words or None, ndmin=1, quotechar='"'
@@ -92,6 +97,23 @@ class Rows:
             return None
         values = rows.view(np.float64).reshape(-1, self.width)[:, : len(self.columns or range(self.width))]
         return values if len(values) == len(texts) else None
+
+    def _parse_json(self, texts: list[str]) -> np.ndarray | None:
+        """A row of numbers alone is a JSON array, which orjson parses two to four times as fast as NumPy."""
+        import orjson
+
+        pack, rows = struct.Struct(f"{self.width}d").pack, []
+        for text in texts:
+            if "u" in text or "s" in text:  # true and false would pass for numbers
+                return None
+            cells = text.replace(self.delimiter, ",") if self.delimiter else text.strip().replace(" ", ",")
+            try:
+                rows.append(pack(*orjson.loads(f"[{cells.replace('nan', _GAP) if 'n' in text else cells}]")))
+            except orjson.JSONDecodeError, struct.error:
+                return None
+        values = np.frombuffer(bytearray().join(rows)).reshape(-1, self.width)
+        values[values == float(_GAP)] = np.nan
+        return values if self.columns is None else values.take(self.columns, 1)
 
     @cached_property
     def _dtype(self) -> np.dtype:
@@ -118,9 +140,8 @@ class Rows:
         elif surplus and self.width + surplus in self.may_stop_at and not cut_off:
             line += mark * -surplus
         empty, filled = mark * 2, f"{mark}nan{mark}"
-        if empty not in (line := f"{mark}{line}{mark}"):
-            return line[1:-1]
-        return line.replace(empty, filled).replace(empty, filled)[1:-1]
+        before, gap, after = f"{mark}{line}{mark}".partition(empty)
+        return (before + (gap + after).replace(empty, filled).replace(empty, filled))[1:-1]
 
     def _read_row(self, number: int, line: str) -> list[float]:
         cells = split_cells(line, self.delimiter)

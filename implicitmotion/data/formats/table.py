@@ -35,7 +35,7 @@ class _Codes(dict[str, float]):
         return self.setdefault(word, float(len(self)))
 
     def words(self) -> list[str]:
-        return [word.strip() for word in self]
+        return [re.sub(r"^(\d+)\.0$", r"\1", word.strip()) for word in self]  # pandas may write 12 as 12.0
 
 
 def read_table(path: Path, fps: float | None, joints: int | None = None) -> dict[str, Motion]:
@@ -49,7 +49,9 @@ def read_table(path: Path, fps: float | None, joints: int | None = None) -> dict
             lines.until = _SECTION
         header = read_header(lines, joints)
         first = next(lines.blocks(header.delimiter), None)
-        sample = [split_cells(text, header.delimiter) for text in first.texts[:600]] if first else []
+        # Where each point has a row of its own, rows are short and one frame may have hundreds.
+        count = 600 if len(header.columns) < 30 else 30
+        sample = [split_cells(text, header.delimiter) for text in first.texts[:count]] if first else []
         roles = _find_roles(header, [row + [""] * (len(header.columns) - len(row)) for row in sample])
         if not header.points:
             raise NotMotionError(path, "it holds only quaternions, which are no positions.")

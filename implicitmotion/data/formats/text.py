@@ -106,7 +106,7 @@ class Lines:
             self._held = []
             block = Block(range(self.number + 1 - len(texts), self.number + 1), texts)
             # Nearly always every line is a row of numbers, and none needs a closer look.
-            if {text[:1] for text in texts} <= set("-0123456789") and not any('"' in text for text in texts):
+            if "-" <= min(texts)[:1] <= max(texts)[:1] <= "9" and '"' not in "".join(texts):
                 yield block
                 continue
             numbers, kept, pending = [], [], zip(*block, strict=True)
