@@ -89,7 +89,8 @@ class Loop(Carried):
             verdict.judge(self.latest, previous, self.count, plain=proposal is None)
             self.finished = last or not verdict.any_active
             if (number - 2) % self.period == 0 and not self.finished:
-                verdict.watch_for_stalls(self.latest, self.problem.rounds if self.probes else None)
+                probes = self.probes and number > 2
+                verdict.watch_for_stalls(self.latest, self.problem.rounds if probes else None)
 
     def answer(self) -> Tensor:
         """(B, N) the state if the solve ended now.

@@ -28,7 +28,8 @@ class _Call:
 
 
 class _Thread(threading.local):
-    call: _Call | None = None
+    def __init__(self) -> None:  # With a class attribute instead, torch.compile's guards would fail.
+        self.call: _Call | None = None
 
 
 _thread = _Thread()

@@ -8,7 +8,7 @@ import torch
 from torch import func, nn
 
 from implicitmotion import ImplicitLayer, fixed_point
-from implicitmotion.backward import IFT, Neumann
+from implicitmotion.backward import IFT, Neumann, Reversible, Unrolled
 from implicitmotion.layers import Dropout, spectral_norm, weight_norm
 from implicitmotion.solvers import GMRES, Anderson, Broyden, ConvergenceError, FixedPoint, Run, Solver, Stop
 from tests.solvers.problems import Cell, assert_near, problem, unroll
@@ -91,9 +91,50 @@ def test_other_solvers_compile_whole_with_records_and_compaction(solver):
     model = Model(solver=solver, record=[4], compact=True, stop=Stop(1e-4, max_steps=12, strict=False))
     compiled, (easy, hard) = whole(model, "eager"), easy_and_hard()
     compiled(easy)
-    found, expected = compiled(hard), model(hard)
+    expected = model(hard)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        found = compiled(hard)
     assert_same_solve(found, expected)
     assert_near(found.iterates[0], expected.iterates[0], 1e-5)
+
+
+class Graphs(nn.Module):
+    """Segments, a keyword, an auxiliary output and a complex state, all at once."""
+
+    def __init__(self, **options):
+        super().__init__()
+        self.gain, self.options = nn.Parameter(torch.tensor(0.6)), options
+
+    def cell(self, z, x, *, phase):
+        return self.gain * phase * z.conj() / (1 + x.abs()) + x, z.abs()
+
+    def forward(self, x, ids):
+        start, kwargs = torch.complex(0 * x, 0 * x), {"phase": torch.complex(x.cos(), x.sin())}
+        return fixed_point(self.cell, start, x, segments=ids, kwargs=kwargs, has_aux=True, **self.options)
+
+
+@pytest.mark.parametrize("backward", [IFT(FixedPoint()), Unrolled()], ids=["ift", "unrolled"])
+def test_real_cells_on_graphs_compile_whole_for_training(backward):
+    model = Graphs(solver=FixedPoint(), backward=backward, stop=Stop(1e-2, max_steps=8, strict=False))
+    (_, x), ids, results = easy_and_hard(batch=5), torch.tensor([0, 0, 2, 2, 3]), []
+    for run in (model, whole(model, "eager")):
+        solution = run(x, ids)
+        results.append((solution.steps, solution.aux, *torch.autograd.grad(solution.aux.sum(), model.gain)))
+    torch.testing.assert_close(*results)
+
+
+@torch.no_grad()
+def test_the_reversible_iteration_exports_with_segments():
+    class Inference(Model):
+        def forward(self, x, ids):
+            return self.layer(torch.zeros_like(x), x, segments=ids)
+
+    model, (easy, hard) = Inference(backward=Reversible(), stop=Stop(1e-2)), easy_and_hard()
+    exported, ids = (
+        torch.export.export(model, (easy, torch.tensor([0, 1, 2]))).module(),
+        torch.tensor([1, 0, 1]),
+    )
+    assert_same_solve(exported(hard, ids), model(hard, ids))
 
 
 def test_a_run_that_counts_in_python_is_refused():
