@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 
 from implicitmotion.data.calibration import calibration_frames
-from implicitmotion.data.formats import EXTENSIONS, read_people
+from implicitmotion.data.formats import EXTENSIONS, NotMotionError, read_people
+from implicitmotion.data.formats.files import rate_conflict
 from implicitmotion.data.motion import Motion, same_rate
 from implicitmotion.data.origin import far_origin, stray_points
 from implicitmotion.data.skeleton import Skeleton
@@ -52,16 +53,28 @@ def load_clips(path: str | os.PathLike[str], fps: float | None = None) -> tuple[
     """Every clip in a file or under a folder, less any leading calibration pose.
 
     Each keeps its own skeleton, rate and unit; see `unify`. `fps` is for files that state no rate.
+    Tables of something else, such as forces, are passed over with a warning.
     """
     # Beside other motion files, .txt and .pkl files are notes and caches.
     files = find_files(path, EXTENSIONS - {".txt", ".pkl"}) or find_files(path, EXTENSIONS)
     if not files:
         raise ValueError(f"{path} holds no motion file; expected any of {', '.join(sorted(EXTENSIONS))}.")
-    clips = []
+    clips, others = [], {}
     for name, file in files.items():
-        for label, motion in label_people(name, read_people(file, fps)):
+        try:
+            people = read_people(file, fps)
+        except NotMotionError as error:
+            others[name] = error
+            continue
+        for label, motion in label_people(name, people):
             skip = calibration_frames(motion)
             clips.append(Clip(label, "all", motion.crop(skip) if skip else motion))
+    if not clips:
+        raise next(iter(others.values()))
+    if others:
+        warnings.warn(f"Passed over {name_some(list(others))}: no positions were found there.", stacklevel=2)
+    if all(conflicts := [rate_conflict(clip.motion, fps) for clip in clips]):
+        warnings.warn(f"{clips[0].name}: {conflicts[0]}; each file's own is used.", stacklevel=2)
     return tuple(clips)
 
 

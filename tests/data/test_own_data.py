@@ -20,6 +20,18 @@ def names(clips):
     return [clip.name for clip in clips]
 
 
+def test_forces_beside_a_trial_are_passed_over_and_a_rate_that_no_file_has_is_pointed_out(tmp_path):
+    (tmp_path / "forces.csv").write_text("time,Fx,Fy,Fz\n0,1,2,3\n0.1,1,2,3\n")
+    with pytest.raises(ValueError, match=r"forces\.csv.*not motion"):
+        load_clips(tmp_path)
+    fill(tmp_path, {"walk.csv": sway()})
+    with (
+        pytest.warns(UserWarning, match="Passed over forces"),
+        pytest.warns(UserWarning, match="contradicts the 50"),
+    ):
+        assert names(load_clips(tmp_path, fps=50)) == ["walk.csv"]
+
+
 def test_whole_clips_are_held_out_and_root_motion_is_kept(tmp_path):
     motions = {f"day{seed % 2}/{seed}.npz": sway(seed=seed) for seed in range(12)}
     (tmp_path / "notes.txt").write_text("not motion")

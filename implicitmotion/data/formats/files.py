@@ -95,7 +95,7 @@ def read_motion(
         warnings.warn(f"{path} holds {len(people)} people; this is the first. See read_people.", stacklevel=2)
         return people["0"]
     motion = _choose(path, people, None)
-    if conflict := _rate_conflict(motion, fps):
+    if conflict := rate_conflict(motion, fps):
         warnings.warn(f"{path}: {conflict}; the file's is used.", stacklevel=2)
     return motion
 
@@ -105,17 +105,13 @@ def read_clip(
 ) -> Motion:
     """`read_motion` for the command line, which refuses where that only warns."""
     motion = _choose(path, read_named(path, fps, layout=layout, person=person), None)
-    refuse_conflict(path, motion, fps)
+    if conflict := rate_conflict(motion, fps):
+        raise MotionFileError(Path(path), f"{conflict}. Leave --fps out.")
     return motion
 
 
-def refuse_conflict(path: str | os.PathLike[str], motion: Motion, fps: float | None) -> None:
-    """Refuse an --fps that contradicts the file."""
-    if conflict := _rate_conflict(motion, fps):
-        raise MotionFileError(Path(path), f"{conflict}. Leave --fps out.")
-
-
-def _rate_conflict(motion: Motion, fps: float | None) -> str | None:
+def rate_conflict(motion: Motion, fps: float | None) -> str | None:
+    """What is wrong with `fps` as this motion's rate, if anything."""
     if fps is None or math.isclose(fps, motion.fps, rel_tol=2e-3):  # 30 may stand for 29.97
         return None
     return f"its rate is {motion.fps:g} frames a second, which contradicts the {fps:g} given"
