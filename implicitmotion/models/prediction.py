@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import overload
 
 import torch
@@ -112,16 +113,10 @@ def forecast_clip(
     if samples is not None and not 1 <= samples <= MAX_SAMPLES:
         raise ValueError(f"Cannot draw {samples} samples; expected from 1 to {MAX_SAMPLES:,}.")
     up = _clip_axis(model, motion, mapping, up)
-    retarget = Retarget(model, motion, motion.fps, mapping, seconds=seconds, up=up)
-    stop = frames_until(motion, at)
+    fit = partial(Retarget, model, fps=motion.fps, mapping=mapping, seconds=seconds, up=up)
+    retarget, stop = fit(motion), frames_until(motion, at)
     observed = _history(motion, stop, retarget.past)
-    if max(motion.skeleton.parents) < 0 and observed.gaps[:, retarget.matched].any():
-        # A marker set may have other points that can stand in for those that are lost just now.
-        whole = observed.positions.masked_fill(observed.gaps.any(0)[:, None], torch.nan)
-        other = Retarget(
-            model, Motion(whole, motion.fps, motion.skeleton), motion.fps, mapping, seconds=seconds, up=up
-        )
-        retarget = retarget if observed.gaps[:, other.matched].any() else other
+    retarget = _avoid_gaps(retarget, observed, fit)
     _report_history(model, motion, observed, stop, retarget.matched)
 
     history = observed.positions[None]
@@ -143,6 +138,16 @@ def forecast_clip(
     source = observed.crop(-1).source
     best, *others = (Motion(path, motion.fps, motion.skeleton, motion.units, source) for path in paths)
     return ClipForecast(best, radius, others, retarget.match)
+
+
+def _avoid_gaps(retarget: Retarget, observed: Motion, fit: Callable[[Motion], Retarget]) -> Retarget:
+    """A marker set may have other points that can serve for those that are lost in this history."""
+    gaps = observed.gaps
+    if max(observed.skeleton.parents) >= 0 or not gaps[:, retarget.matched].any():
+        return retarget
+    whole = observed.positions.masked_fill(gaps.any(0)[:, None], torch.nan)
+    other = fit(Motion(whole, observed.fps, observed.skeleton))
+    return retarget if gaps[:, other.matched].any() else other
 
 
 def _roll_out(
@@ -208,11 +213,13 @@ def frames_until(motion: Motion, at: float | None) -> int:
 
 def last_moment(model: Forecaster, motion: Motion, mapping: JointMapping | None = None) -> float:
     """The clip's end in seconds or, if the body is lost by then, the last moment with a usable history."""
-    retarget = Retarget(model, motion, motion.fps, mapping)
+    fit = partial(Retarget, model, fps=motion.fps, mapping=mapping)
+    retarget = fit(motion)
     lost = motion.subset(retarget.matched).gaps
     if len(motion) < retarget.past or not lost[-retarget.past :].any():
         return motion.seconds
-    if _can_forecast(model, _history(motion, len(motion), retarget.past).gaps[:, retarget.matched]):
+    observed = _history(motion, len(motion), retarget.past)
+    if _can_forecast(model, observed.gaps[:, _avoid_gaps(retarget, observed, fit).matched]):
         return motion.seconds
     bridged = motion.subset(retarget.matched).bridge(LONGEST_GAP).gaps
     # The last frame must have been seen, so that no gap in its history is bridged from later frames.

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from implicitmotion.data import Motion, Skeleton, read_motion, write_motion
 from implicitmotion.data.rigs import HUMANOID, find_joints, find_people, to_humanoid, turn, up_axis
 from implicitmotion.models import Retarget, predict
+from implicitmotion.models.prediction import last_moment
 from tests.rigs.conventions import animate, build
 from tests.rigs.models import Drift
 
@@ -157,6 +158,7 @@ def test_a_lost_marker_is_passed_over_and_a_mapping_may_average():
     clip.positions[30:, clip.skeleton.indices(["V_R.Knee_JC"])] = torch.nan
     assert find_joints(HUMANOID, clip).names()["left_knee"] == ["L.Knee"]
     assert predict(Drift(), clip).subset(["L.Knee", "R.Knee", "R.Ankle"]).positions.isfinite().all()
+    assert last_moment(Drift(), clip) == clip.seconds
     head = to_humanoid(clip, {"head": ["L.Shoulder", "R.Shoulder"]}).positions[0, 7]
     assert head.tolist() == [0, 149, 0]
 
