@@ -200,7 +200,7 @@ def test_every_control_works_from_the_keyboard_with_a_visible_focus(visit):
 
     tab(page.get_by_role("button", name="Play"))
     keys.press("Space")
-    expect(page.get_by_text("+0.50 s, forecast")).to_be_visible()
+    page.get_by_text("+0.50 s, forecast").wait_for()
     tab(page.get_by_role("slider"))
     assert changes_the_picture("Home")
     expect(page.get_by_role("button", name="Play")).to_be_visible()
@@ -271,7 +271,8 @@ def test_a_large_rig_at_a_high_rate_with_gaps_plays_to_the_end(visit):
     skeleton = Skeleton([*clip.skeleton.names, *map(str, range(149))], [*clip.skeleton.parents, *hosts])
     page = visit(Viewer([moment(Motion(positions, 240, skeleton, "mm"), frame=240)]))
     page.get_by_role("button", name="Play").click()
-    expect(page.get_by_text("+0.50 s, forecast")).to_be_visible()
+    page.get_by_text("+0.50 s, forecast").wait_for()
+    page.get_by_role("button", name="Pause").click()
     seek(page, "End")
     assert errors(page)["forecast"] == "50 mm"
 

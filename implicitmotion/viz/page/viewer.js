@@ -89,7 +89,8 @@ function show(index) {
   page.heading.textContent = ahead < 0 ? "Mean joint error" : `Mean joint error at ${signed(time)}`;
   moment.curves.forEach(({ values }, row) => {
     const value = values[ahead] ?? null;
-    page.errors.rows[row].cells[1].textContent = value === null ? "–" : `${value.toFixed(data.decimals)} ${data.units}`;
+    const decimals = data.decimals + (value < 10 ** (1 - data.decimals)); // two figures for a body that hardly moves
+    page.errors.rows[row].cells[1].textContent = value === null ? "–" : `${value.toFixed(decimals)} ${data.units}`;
   });
   moveCursor(ahead);
   const isGap = (ahead < 0 ? observed[frame] : truth[ahead])?.every(Number.isNaN);
