@@ -202,6 +202,7 @@ def test_every_control_works_from_the_keyboard_with_a_visible_focus(visit):
     keys.press("Space")
     page.get_by_text("+0.50 s, forecast").wait_for()
     tab(page.get_by_role("slider"))
+    keys.press("End")
     assert changes_the_picture("Home")
     expect(page.get_by_role("button", name="Play")).to_be_visible()
     tab(page.get_by_label("Speed"))
@@ -272,7 +273,6 @@ def test_a_large_rig_at_a_high_rate_with_gaps_plays_to_the_end(visit):
     page = visit(Viewer([moment(Motion(positions, 240, skeleton, "mm"), frame=240)]))
     page.get_by_role("button", name="Play").click()
     page.get_by_text("+0.50 s, forecast").wait_for()
-    page.get_by_role("button", name="Pause").click()
     seek(page, "End")
     assert errors(page)["forecast"] == "50 mm"
 

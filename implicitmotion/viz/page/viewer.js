@@ -135,4 +135,6 @@ page.scrub.addEventListener("input", () => {
   pause();
   show(page.scrub.valueAsNumber);
 });
+// A key that asks for the frame on show fires no input event, and must stop the playing all the same.
+page.scrub.addEventListener("keydown", ({ key }) => /^(Home|End|Arrow|Page)/.test(key) && pause());
 choose(data.first);
