@@ -9,6 +9,7 @@ import typer
 from implicitmotion.cli.adapt import adapt, rounds
 from implicitmotion.cli.demo import demo
 from implicitmotion.cli.evaluate import evaluate
+from implicitmotion.cli.export import export
 from implicitmotion.cli.inspect import inspect
 from implicitmotion.cli.predict import predict
 from implicitmotion.cli.stream import stream
@@ -22,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, predict, inspect, train, evaluate, stream, adapt, rounds):
+for command in (demo, predict, inspect, train, evaluate, stream, export, adapt, rounds):
     app.command()(command)
 
 

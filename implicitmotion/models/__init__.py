@@ -5,6 +5,7 @@ from implicitmotion.models.cell_stack import CellStack
 from implicitmotion.models.checkpoints import load, save
 from implicitmotion.models.eqmotion import EqMotion
 from implicitmotion.models.equilibrium import EquilibriumForecaster
+from implicitmotion.models.export import export_onnx
 from implicitmotion.models.forecaster import Forecast, Forecaster
 from implicitmotion.models.motion_deq import MotionDEQ
 from implicitmotion.models.prediction import predict
@@ -22,6 +23,7 @@ __all__ = [
     "ProgressiveTransformer",
     "Retarget",
     "constant_velocity",
+    "export_onnx",
     "load",
     "predict",
     "save",
