@@ -1,4 +1,4 @@
-"""Forecast two people frame by frame, while one of them is briefly lost by the tracker.
+"""Forecast two people frame by frame, while one of them is out of the tracker's sight for half a second.
 
 python examples/streaming.py
 """
@@ -13,7 +13,7 @@ def main(seconds: float = 3.0) -> list[list[bool]]:
     print("Synthetic motion, forecast by the pretrained humanoid model.")
     clips = synthetic_clips(2, seconds)
     frames = torch.stack([clip.positions for clip in clips])
-    frames[1, 20] = torch.nan
+    frames[1, 20:35] = torch.nan
 
     stream = Stream(load("humanoid"), clips[0].skeleton, clips[0].fps)
     readiness = []

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from implicitmotion.cli import options
+from implicitmotion.cli.inspect import Layout, Person
 
 
 def stream(
@@ -26,6 +27,8 @@ def stream(
         ),
     ] = None,
     fps: options.Fps = None,
+    layout: Layout = None,
+    person: Person = None,
     mapping: options.Mapping = None,
     up: Annotated[
         str | None,
@@ -36,7 +39,8 @@ def stream(
     cls: options.Class = None,
 ) -> None:
     """Forecast frames as they arrive. Forecasts go to standard output as JSON lines, latency to standard error."""
-    from implicitmotion.data import read_motion, read_people
+    from implicitmotion.data import read_people
+    from implicitmotion.data.formats.files import read_clip
     from implicitmotion.data.rigs import up_axis
     from implicitmotion.streaming import Stream
     from implicitmotion.streaming.json_lines import Push, read_frames, serve
@@ -44,12 +48,12 @@ def stream(
     network = options.load_model(model, cls)
     if str(clip) == "-":
         # The lines may come at another rate than the file that shows their skeleton.
-        shown = None if rig is None else read_people(rig, fps)[0]
+        shown = None if rig is None else read_people(rig, fps, layout=layout)[0]
         rate = fps or (shown.fps if shown else None)
         forecaster = Stream(network, shown.skeleton if shown else None, rate, mapping=mapping, up=up)
         pushes = read_frames(sys.stdin.buffer, len(forecaster.skeleton))
     else:
-        motion = read_motion(clip, fps)
+        motion = read_clip(clip, fps, layout, person)
         up = up or (up_axis(motion, mapping) if network.up_axis else None)
         forecaster = Stream(network, motion.skeleton, motion.fps, mapping=mapping, up=up)
         if len(motion) < forecaster.past:

@@ -26,7 +26,7 @@ from implicitmotion.data import (
 from implicitmotion.data.clips import name_some
 from implicitmotion.data.motion import same_rate
 from implicitmotion.data.origin import far_origin
-from implicitmotion.data.rigs import JointMapping, match_joints, turn, up_axis
+from implicitmotion.data.rigs import JointMapping, find_joints, match_joints, turn, up_axis
 from implicitmotion.data.splits import SPLITS, held_out_clips, refuse_leaks, split_clips
 from implicitmotion.models.forecaster import Forecaster
 
@@ -156,7 +156,7 @@ def own_test_set(
 def _on_model_joints(clip: Clip, model: Forecaster, mapping: JointMapping | None) -> Clip:
     motion = clip.motion
     try:
-        joints = match_joints(model.skeleton, motion.skeleton, mapping)
+        positions = find_joints(model.skeleton, motion, mapping).take(motion.positions)
     except ValueError as error:
         raise ValueError(f"{clip.name}: {error}") from error
-    return replace(clip, motion=Motion(motion.positions[:, joints], motion.fps, model.skeleton, motion.units))
+    return replace(clip, motion=Motion(positions, motion.fps, model.skeleton, motion.units))

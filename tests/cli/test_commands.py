@@ -198,6 +198,7 @@ def test_stream_replays_a_clip_and_reads_json_lines(run, trained, clips, monkeyp
     assert (code, [row["frame"] for row in replayed]) == (0, list(range(4, 45)))
     assert re.search("Latency in ms: p50 .*p99.*\nSolver steps", err)
     assert len(run("stream", clips / "0.npz", "--model", trained, "--rounds")[1].splitlines()) == 11
+    assert "contradicts" in run("stream", clips / "0.npz", "--model", trained, "--fps", 60)[2]
 
     lines = [*map(json.dumps, leg_clips()[0].positions[:6].tolist()), "", "null", "[1, 2]"]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\r\n".join(lines).encode("utf-8-sig"))))

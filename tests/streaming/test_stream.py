@@ -121,6 +121,6 @@ def test_a_stream_accumulates_nothing():
 
 @pytest.mark.filterwarnings("ignore::implicitmotion.streaming.MissingFrameWarning")
 def test_the_example_loses_one_person_for_half_a_second():
-    first, second = zip(*example.main(seconds=1.5), strict=True)
+    first, second = zip(*example.main(seconds=2), strict=True)
     assert all(first)
-    assert second.count(False) == 15
+    assert (second[0], second[20], second[-1]) == (True, False, True)

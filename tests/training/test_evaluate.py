@@ -6,6 +6,9 @@ import torch
 
 from implicitmotion import evaluate, write_motion
 from implicitmotion.data import Motion, Skeleton
+from implicitmotion.data.rigs import HUMANOID
+from implicitmotion.data.synthetic import synthetic_clips
+from implicitmotion.models import MotionDEQ
 from implicitmotion.training import forecast_loss
 from tests.models.small import FUTURE, leg_clips, small_deq
 
@@ -80,3 +83,12 @@ def test_angle_error_matches_the_reference(real_data):
     for action, errors in expected["per_action"].items():
         ours = [report.per_action[action][frame - 1] for frame in expected["future_frames"]]
         np.testing.assert_allclose(ours, errors, atol=1e-3)
+
+
+def test_a_humanoid_model_is_scored_on_keypoints_that_have_no_pelvis():
+    model, clip = MotionDEQ(HUMANOID, 5, 4, channels=8, features=16), synthetic_clips(1, seconds=0.5)[0]
+    clip = clip.subset(HUMANOID.names)
+    pelvis, *hips = clip.skeleton.indices(["pelvis", "left_hip", "right_hip"])
+    clip.positions[:, pelvis] = clip.positions[:, hips].mean(1)
+    keypoints = clip.subset([name for name in HUMANOID.names if name != "pelvis"])
+    assert evaluate(model, keypoints).mpjpe == pytest.approx(evaluate(model, clip).mpjpe, rel=1e-3)
