@@ -14,7 +14,9 @@ NAMES = [
     "transformer",
     "readers",
     "features",
+    "particles",
     "stream_memory",
+    "exported",
     "humanoid",
 ]
 

@@ -37,7 +37,9 @@ def export_onnx(model: Forecaster, path: str | os.PathLike[str], *, rtol: float 
     if Path(path).suffix.lower() != ".onnx":
         raise ValueError(f"the file's name must end in .onnx, and {path} does not")
     if model.speed.dtype != torch.float32:
-        raise ValueError(f"the graph is in float32, but the model is in {model.speed.dtype}; pass model.float()")
+        raise ValueError(
+            f"the graph is in float32, but the model is in {model.speed.dtype}; pass model.float()"
+        )
 
     with atomic_path(Path(path)) as temporary, _for_export(model):
         graph = _Graph(model, rtol).eval()
@@ -131,7 +133,8 @@ def _trace(graph: _Graph) -> torch.onnx.ONNXProgram:
         ) from error
     assert program is not None
     add_branches(program.model)
-    ClearMetadataAndDocStringPass()(program.model)  # Each node holds a stack trace, with this machine's paths.
+    # Each node holds a stack trace, with the paths of whoever exported it.
+    ClearMetadataAndDocStringPass()(program.model)
     return program
 
 

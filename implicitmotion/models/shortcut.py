@@ -63,7 +63,9 @@ def plain_solve(f: Problem, stop: Stop, budget: int) -> tuple[Tensor, Solution]:
         parts = torch.stack(norms, dim=1).view(-1, 2, columns - 1)
         return torch.cat([torch.linalg.vector_norm(parts, dim=2, keepdim=True), parts], dim=2)
 
-    def step(count: Tensor, active: Tensor, steps: Tensor, earlier: Tensor, last: Tensor, *point: Tensor) -> Any:
+    def step(
+        count: Tensor, active: Tensor, steps: Tensor, earlier: Tensor, last: Tensor, *point: Tensor
+    ) -> Any:
         image = f(list(point))
         now, moving = measure(point, image), active[:, None, None]
         going_on = active & (now[:, 0, 0] > rtol * now[:, 1, 0])

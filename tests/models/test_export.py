@@ -50,7 +50,9 @@ def test_the_manuals_lines_stream_without_torch(own, tmp_path):
     (model, path), clip = own, leg_clips(1)[0]
     write_motion(clip, path.with_name("take.npz"))
     lines = re.search("```py\n(.*?)```", (Path(__file__).parents[2] / "docs/onnx.md").read_text(), re.DOTALL)
-    script = f"import sys; sys.modules['torch'] = None\n{lines[1]}\nprint(json.dumps([about, positions.tolist()]))"
+    script = (
+        f"import sys; sys.modules['torch'] = None\n{lines[1]}\nprint(json.dumps([about, positions.tolist()]))"
+    )
     about, positions = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=path.parent))
     assert (about["joints"], about["fps"], about["future"]) == (list(LEGS.names), 30, FUTURE)
     stream = Stream(model)
@@ -135,4 +137,5 @@ def test_the_shortcut_vouches_only_for_what_the_solver_would_answer(stop, monkey
     assert full.converged[clear].all()
     assert quick.steps[clear].equal(full.steps[clear])
     assert all(a[clear].equal(b[clear]) for a, b in zip(quick.value, full.value, strict=True))
-    assert clear[((large == 0.6) & (small == 0.6) & (shift == 1) & (scale == 1))[:, 0]].all()
+    # From far off, the state shrinks so much that only the real loop can tell its fixed point from zero.
+    assert clear[((large == 0.6) & (small == 0.6) & (shift == 1) & (scale == 1) & (start < 3))[:, 0]].all()
