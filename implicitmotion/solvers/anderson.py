@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 
 from implicitmotion.solvers.base import Evaluation, Run, Solver
 from implicitmotion.solvers.control import choose, everywhere, somewhere
-from implicitmotion.solvers.internals import inside_transform
+from implicitmotion.solvers.internals import carrying_tangents, inside_transform
 from implicitmotion.solvers.stop import check_count, check_damping
 
 SLACK = 1e-3  # It lets a history of low rank pass for positive definite.
@@ -39,7 +39,7 @@ class Anderson(Solver):
 
     Example:
         >>> from implicitmotion import fixed_point
-        >>> fixed_point(lambda z: 0.999 * z + 1, torch.zeros(1), solver=Anderson()).steps < 10
+        >>> fixed_point(lambda z: 0.999 * z + 1, torch.zeros(1), solver=Anderson()).steps <= 10
         tensor([True])
     """
 
@@ -47,7 +47,7 @@ class Anderson(Solver):
     damping: float = 1.0
     ridge: float = 1e-4
     delay: int = 0
-    period: int = 6
+    period: int = 8
 
     def __post_init__(self) -> None:
         check_count("memory", self.memory, 1)
@@ -70,45 +70,50 @@ class _AndersonRun(Run):
 
     Attributes:
         changes: The changes in the residual that the next mixture needs, newest first.
-        leaps: The moves that mixtures made, over the damping. A plain step's move is known from its residual.
+        leaps: The moves from each mixture's `z` to the next point remembered, over the damping. They carry what
+            earlier mixtures learnt of the slow modes. A plain step's move is known from its residual.
         path: The furthest point known on plain iteration's own path, and `on_path` who still follows it.
         record, stalled: The lowest residual at a mixture, and the steps of mixing since.
         resting, rest: The plain steps still to take after a failure, and those that the next one brings.
     """
 
     def __init__(self, settings: Anderson, first: Evaluation) -> None:
-        self.settings, self.residual, self.path = settings, first.residual, first.z
+        self.settings, self.residual, self.z, self.path = settings, first.residual, first.z, first.z
+        self.window = min(settings.period, settings.memory)
         self.record, unknown = first.measure()[0], first.residual.new_zeros(()).expand_as(first.residual)
         self.changes = [unknown] * max(settings.memory - settings.period, 0)
-        self.kept, self.leaps = len(self.changes), [unknown] * (settings.memory // settings.period)
+        self.kept, self.leaps = len(self.changes), [unknown] * (settings.memory // self.window)
+        self.stack: Tensor | None = None
         self.damping = torch.full_like(self.record, settings.damping)
         self.damped = settings.damping != 1 or is_compiling()
         self.stalled = self.resting = self.zeros = torch.zeros_like(self.record)
         self.rest, self.on_path = self.zeros + FIRST_REST, self.zeros == 0
         build = _LeastSquares if is_compiling() or inside_transform() else _cached_least_squares
         self.least_squares = build(
-            settings.memory, settings.period, settings.ridge, unknown.dtype, unknown.device
+            settings.memory, self.window, settings.ridge, unknown.dtype, unknown.device
         )
 
     def propose(self, evaluation: Evaluation) -> Tensor | None:
         # The loop's checks come one plain step after a mixture, where a slow mode that it left behind shows.
         period, count = self.settings.period, evaluation.step - self.settings.delay
-        if count > 0:
-            residual = evaluation.residual
-            if -count % period < self.settings.memory:
-                self.changes = [residual - (residual if count == 1 else self.residual), *self.changes]
-            self.residual = residual
+        if count == 1:
+            self.z, self.residual = evaluation.z, evaluation.residual
+        if count > 0 and -count % period < self.window:
+            self.changes = [evaluation.residual - self.residual, *self.changes]
+            self.residual = evaluation.residual
+            if -count % period == self.window - 1:
+                leap = evaluation.z - self.z
+                self.leaps = [leap / self.damping if self.damped else leap, *self.leaps[:-1]]
         plain = torch.lerp(evaluation.z, evaluation.fz, self.damping) if self.damped else None
         if count <= 0 or count % period:
             return plain
-        plain = evaluation.fz if plain is None else plain
-        stack = torch.stack([*self.changes, self.residual, *self.leaps], dim=1)
-        self.changes = self.changes[: self.kept]
-        proposal = plain if count == 1 else self._mix(evaluation, stack, plain)
-        if self.leaps:
-            leap = proposal - evaluation.z
-            self.leaps = [leap / self.damping if self.damped else leap, *self.leaps[:-1]]
-        return proposal
+        stack = torch.stack([*self.changes, self.residual, *self.leaps], dim=1, out=self.stack)
+        if not (is_compiling() or inside_transform() or torch.is_grad_enabled() or carrying_tangents()):
+            self.stack = stack  # Fresh memory of this size costs more than filling it does.
+        self.z, self.changes = evaluation.z, self.changes[: self.kept]
+        if count == 1:
+            return plain
+        return self._mix(evaluation, stack, evaluation.fz if plain is None else plain)
 
     def _mix(self, evaluation: Evaluation, stack: Tensor, plain: Tensor) -> Tensor:
         """The mixture for the samples that it serves, and a plain step or a retreat for the others."""
@@ -125,14 +130,11 @@ class _AndersonRun(Run):
             return self._moved(plain, shares, stack, active)
 
         # The last step changed the residual by `swing` times its size: `1 - rate`, for a plain step.
-        period, square, overlap = (
-            self.settings.period,
-            products[:, 0, :1],
-            products[:, self.settings.memory, :1],
-        )
+        period, square = self.settings.period, products[:, 0, :1]
+        overlap = products[:, self.settings.memory, :1]
         scaled_norm = norm if unit is None else norm * unit
         swing = (square / (scaled_norm.square() - 2 * overlap + square).abs()).sqrt().detach()
-        swing = torch.where(gained | unclear[:, :1] | (period == 1), 0.0, swing)
+        swing = torch.where(gained | unclear[:, :1] | (self.window == 1), 0.0, swing)
         # A point between the last two plain steps goes against no direction, and calms an oscillation.
         between = overlap / torch.where(unclear[:, :1], torch.inf, square)
         shares = torch.where(stable, shares, between * self.least_squares.to_shares[:1].to(between.dtype))
@@ -179,20 +181,20 @@ class _LeastSquares:
     """
 
     def __init__(
-        self, memory: int, period: int, ridge: float, dtype: torch.dtype, device: torch.device
+        self, memory: int, window: int, ridge: float, dtype: torch.dtype, device: torch.device
     ) -> None:
         self.memory, self.needed, self.noise = (
             memory,
-            min(max(period - 1, 2), memory),
+            min(max(window - 1, 2), memory),
             4 * torch.finfo(dtype).eps,
         )
         # A GPU may round the factors of a float32 product to TF32, which is coarser than the ridge.
         like: dict[str, Any] = {"dtype": torch.float64 if device.type == "cuda" else dtype, "device": device}
         with torch.inference_mode(False) if not is_compiling() else nullcontext():
-            rows = torch.eye(memory + 1 + memory // period, **like)
-            changes, residual, leaps = rows.split([memory, 1, memory // period])
+            rows = torch.eye(memory + 1 + memory // window, **like)
+            changes, residual, leaps = rows.split([memory, 1, memory // window])
             moves = residual - changes.cumsum(0)  # A plain move is the residual that it started from.
-            moves[period - 1 :: period] = leaps
+            moves[window - 1 :: window] = leaps
             self.to_shares, self.of_residual = -(moves + changes), residual.to(dtype)
 
             units = torch.eye(rows.shape[0] * memory, **like).view(-1, rows.shape[0], memory)
@@ -236,7 +238,9 @@ def _positive_pivots(matrix: Tensor) -> Tensor:
 
 
 def _solution(matrix: Tensor, vector: Tensor) -> Tensor:
-    return _eliminate(matrix, vector)[0] if is_compiling() else torch.linalg.solve_ex(matrix, vector).result
+    if is_compiling() or matrix.requires_grad:  # LAPACK's gradient is NaN where a huge entry drops a change.
+        return _eliminate(matrix, vector)[0]
+    return torch.linalg.solve_ex(matrix, vector).result
 
 
 def _eliminate(matrix: Tensor, vector: Tensor) -> tuple[Tensor, Tensor]:

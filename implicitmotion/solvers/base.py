@@ -59,7 +59,8 @@ class Evaluation(Carried):
             usual = both == both.clamp(SMALLEST_SAFE, LARGEST_SAFE)
             if not everywhere(usual):
                 peak = layout.total((residual.abs() + image.abs()).amax(dim=1, keepdim=True))
-                unit = torch.where(usual, 1.0, 1 / peak.clamp_min(torch.finfo(peak.dtype).tiny))
+                exponent = peak.clamp_min(torch.finfo(peak.dtype).tiny).log2().floor()
+                unit = torch.where(usual, 1.0, 0.5**exponent)  # A power of two scales without rounding.
                 norm, size = layout.norm(residual * unit) / unit, layout.norm(image * unit) / unit
             self._measures = norm, size, unit
         return self._measures

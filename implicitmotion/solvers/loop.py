@@ -19,7 +19,6 @@ from implicitmotion.solvers.verdict import Verdict
 
 _DOMAIN_ERRORS = ValueError, RuntimeError, AssertionError, ArithmeticError
 _NOT_DOMAIN_ERRORS = torch.OutOfMemoryError, InPlaceError
-EARLY = 14  # Up to this step a check is worth more, since many solves are short.
 
 
 class Loop(Carried):
@@ -38,10 +37,7 @@ class Loop(Carried):
     ) -> None:
         self.problem, self.stop, self.record = problem, stop, tuple(record)
         self.damping, self.retries, self.period = solver.damping, solver.retries, solver.period
-        self.check_every = [
-            stop.check_every or max([n for n in range(1, most + 1) if self.period % n == 0])
-            for most in (3, 6)
-        ]
+        self.check_every = stop.check_every or max([n for n in (1, 2, 3, 4) if self.period % n == 0])
         self.latest = problem.first()
         self.device = self.latest.z.device.type
         self.autocast = torch.amp.is_autocast_available(self.device) and torch.is_autocast_enabled(
@@ -63,7 +59,7 @@ class Loop(Carried):
         """Propose, evaluate and, if a check is due, judge. Without a `run`, the caller proposes."""
         previous, verdict, number = self.latest, self.verdict, self.latest.step + 1
         last = number == self.stop.max_steps
-        checked = last or (number - 2) % self.check_every[number > EARLY] == 0 or number in self.record
+        checked = last or (number - 2) % self.check_every == 0 or number in self.record
         if self.run is not None:
             previous.active = verdict.active
             proposal = self.run.propose(previous) if not self.autocast else self._without_autocast(previous)
@@ -202,8 +198,7 @@ def solve(
 
 def _trace(loop: Loop, solver: Solver, iterates: dict[int, Tensor]) -> Loop:
     """Run the steps as blocks that repeat, in one `while_loop` between each two steps that are special."""
-    budget, block = loop.stop.max_steps, lcm(loop.period, *loop.check_every)
-    early = EARLY if loop.check_every[0] != loop.check_every[1] else 1
+    budget, block = loop.stop.max_steps, lcm(loop.period, loop.check_every)
     loop.run = solver.start(loop.latest)
 
     def repeat(loop: Loop, steps: int, until: int) -> Loop:
@@ -222,9 +217,7 @@ def _trace(loop: Loop, solver: Solver, iterates: dict[int, Tensor]) -> Loop:
         loop.latest.step = until
         return loop
 
-    for special in sorted(
-        {min(step, budget) for step in (1, 2, early, solver.delay + 2, budget, *loop.record)}
-    ):
+    for special in sorted({min(step, budget) for step in (1, 2, solver.delay + 2, budget, *loop.record)}):
         # A last step that is checked out of turn needs a block of its own.
         irregular = special == budget or special in loop.record or special == solver.delay + 2
         blocks, rest = divmod(special - loop.latest.step - irregular, block)

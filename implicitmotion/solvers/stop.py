@@ -31,7 +31,7 @@ class Stop:
         advance: A converged sample returns the plain step from the point that passed, not that point.
             The step is free and closer for a contraction, but its own residual has not been checked.
         check_every: Judge the samples only at steps 1, 2, 2 + `check_every` and so on, and at the last.
-            None leaves it to the solver: for `Anderson()` 3, and 6 after step 14. For the others, 1.
+            None leaves it to the solver: 4 for `Anderson()`, and 1 for the others.
     """
 
     rtol: float | None = None

@@ -36,6 +36,8 @@ def test_mixing_follows_the_textbook_least_squares(memory, period):
     points = [torch.zeros_like(source)]
     for step in range(14):
         recent = torch.stack(points[-memory - 1 :])
+        if period > memory:  # The oldest change reaches back to the last mixture.
+            recent[0] = points[max(step - period, 0)]
         images = recent @ matrix + source
         residuals, following = images - recent, images[-1]
         if step and (step + 1) % period == 0:

@@ -105,7 +105,7 @@ def test_finished_samples_cost_nothing_when_compacted(solver):
     cell, start, x = problem(batch=16)
     sizes = []
     cell.register_forward_pre_hook(lambda _, arguments: sizes.append(len(arguments[0])))
-    solution = fixed_point(cell, start, x, solver=solver, compact=True)
+    solution = fixed_point(cell, start, x, solver=solver, compact=True, stop=Stop(1e-8))
     assert solution.steps.min() < solution.steps.max()
     assert sum(sizes) == solution.steps.sum() + 2  # Two rows are checked for independence.
 
