@@ -10,9 +10,13 @@ import torch
 NAMES = [
     "headline",
     "implicit_layer",
+    "implicit_compiled",
+    "implicit_variants",
     "paper",
     "transformer",
+    "particles",
     "readers",
+    "viewer",
     "features",
     "particles",
     "stream_memory",

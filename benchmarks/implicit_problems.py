@@ -152,10 +152,57 @@ def further_cases(quick: bool = False) -> Iterator[Case]:
     return _built(builders[:1] if quick else builders, seed=1)
 
 
+class Formula(nn.Module):
+    """A cell given as a function of its state, its input and some layers."""
+
+    def __init__(self, formula: Callable[..., Tensor], *layers: nn.Module) -> None:
+        super().__init__()
+        self.formula, self.layers = formula, nn.ModuleList(layers)
+
+    def forward(self, z: Tensor, x: Tensor) -> Tensor:
+        return self.formula(z, x, *self.layers)
+
+
+def other_families(quick: bool = False) -> Iterator[Case]:
+    """Kinds of map that played no part in choosing the defaults."""
+
+    def case(name: str, shape: tuple[int, ...], formula: Callable[..., Tensor], *layers: nn.Module) -> Case:
+        return Case(name, Formula(formula, *layers), torch.zeros(shape), torch.randn(shape))
+
+    def linear(weight: Tensor) -> nn.Module:
+        layer = nn.Linear(*weight.shape[::-1], bias=False)
+        layer.weight.data = weight
+        return layer
+
+    def markov_chain(states: int) -> nn.Module:
+        distance = (torch.arange(states)[:, None] - torch.arange(states)).abs()
+        return linear((torch.randn(states, states) - distance / 2).softmax(dim=1))
+
+    def screened_diffusion(z: Tensor, x: Tensor, source: nn.Module) -> Tensor:
+        return 0.96 * nn.functional.avg_pool2d(z, 3, 1, 1) + source(x) - 0.02 * z.tanh()
+
+    def shrinkage(z: Tensor, x: Tensor, atoms: nn.Module) -> Tensor:
+        return nn.functional.softshrink(0.95 * z - (atoms(z) - atoms(x)) @ atoms.weight, 0.02)
+
+    builders: list[Callable[[], Case]] = [
+        lambda: case("GRU", (32, 128), lambda z, x, gru: gru(x, z), nn.GRUCell(128, 128)),
+        lambda: case(
+            "transformer block",
+            (8, 32, 64),
+            lambda z, x, block: block(z + x),
+            nn.TransformerEncoderLayer(64, 4, 128, 0.0, batch_first=True),
+        ),
+        lambda: case("policy values", (16, 400), lambda z, x, chain: x + 0.95 * chain(z), markov_chain(400)),
+        lambda: case("diffusion", (4, 2, 48, 48), screened_diffusion, nn.Conv2d(2, 2, 1)),
+        lambda: case("sparse coding", (64, 200), shrinkage, linear(torch.randn(100, 200) / 25)),
+    ]
+    return _built(builders[:1] if quick else builders, seed=2)
+
+
 def _built(builders: list[Callable[[], Case]], seed: int) -> Iterator[Case]:
     for build in builders:
         torch.manual_seed(seed)
         yield build()
 
 
-PROBLEM_SETS = {"first set": cases, "second set": further_cases}
+PROBLEM_SETS = {"first set": cases, "second set": further_cases, "third set": other_families}

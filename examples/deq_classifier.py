@@ -41,7 +41,8 @@ def main(steps: int = 400) -> float:
         stop=Stop(rtol=1e-3, max_steps=20, strict=False),  # A truncated solve is fine while training.
         eval_stop=Stop(rtol=1e-4, max_steps=200, strict=False),
     )
-    optimiser = torch.optim.Adam(nn.ModuleList([inject, layer, classify]).parameters(), lr=0.01)
+    parameters = list(nn.ModuleList([inject, layer, classify]).parameters())
+    optimiser = torch.optim.Adam(parameters, lr=0.01)
 
     for _ in range(steps):
         points, labels = spirals(128)
@@ -51,6 +52,9 @@ def main(steps: int = 400) -> float:
         loss = loss + jacobian_loss(layer.cell, state, injection).mean()  # Keeps the solves short.
         optimiser.zero_grad()
         loss.backward()
+        nn.utils.clip_grad_norm_(
+            parameters, 1.0
+        )  # Exact gradients spike where a fixed point is barely stable.
         optimiser.step()
 
     with torch.no_grad():
