@@ -13,12 +13,13 @@ from functools import partial
 from typing import Any
 
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor, nn
 from torchdeq import get_deq
 from torchdeq.solver import get_solver, register_solver
 
-from benchmarks.implicit_problems import PROBLEM_SETS, Case, dense
-from benchmarks.measure import peak_memory, race, table
+from benchmarks.implicit_problems import PROBLEM_SETS, Case, dense, with_slow_modes
+from benchmarks.measure import peak_memory, race, save_picture, table
 from implicitmotion import fixed_point
 from implicitmotion.backward import IFT
 from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Solver, Stop
@@ -27,8 +28,8 @@ SOLVERS = {"plain": FixedPoint(), "Anderson": Anderson(), "Broyden": Broyden()}
 OURS: dict[tuple[str, str], dict[str, Any]] = {
     ("ours", "defaults"): {},
     ("opt-in", "compact"): {"compact": True},
-    ("opt-in", "plain"): {"solver": FixedPoint(), "check_every": 3},
-    ("opt-in", "plain, compact"): {"solver": FixedPoint(), "check_every": 3, "compact": True},
+    ("opt-in", "plain"): {"solver": FixedPoint(), "check_every": 4},
+    ("opt-in", "plain, compact"): {"solver": FixedPoint(), "check_every": 4, "compact": True},
 }
 THEIRS = {
     ("default", "plain"): "fixed_point_iter",
@@ -193,14 +194,52 @@ def report(title: str, rows: list[list[Any]], extra: tuple[str, ...] = ()) -> No
     table(title, [*header, "speed-up", "with our opt-in settings", "with its ridge tuned"], [*rows, footer])
 
 
+def draw_speeds(solves: dict[str, list[list[Any]]]) -> None:
+    """Each problem's speed-up, in one panel for each set."""
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    for axes, (title, rows) in zip(figure.subplots(1, len(solves), sharex=True), solves.items(), strict=True):
+        rows = [row for row in rows if not math.isnan(row[-3])]
+        labels = [f"{name}, {batch} x {width:,}" for name, batch, width, *_ in rows]
+        axes.barh(labels, [row[-3] - 1 for row in rows], left=1, color="#0072b2")
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set(title=title.capitalize(), xscale="log", xlim=(0.7, 14), ylim=(12.6, -0.6))
+        axes.set_xticks([1, 2, 4, 8], ["1", "2", "4", "8"])
+        axes.minorticks_off()
+        axes.tick_params(axis="y", labelsize=7)
+    figure.supxlabel("Times faster than torchdeq's fastest solver", fontsize=10)
+    save_picture(figure, "speed")
+
+
+@torch.no_grad()
+def draw_residuals() -> None:
+    """Each solver's residual, where acceleration helps little and where it helps much."""
+    torch.manual_seed(0)
+    figure = Figure(figsize=(7, 2.6), layout="constrained")
+    cases = {"Eigenvalues fill a disc": dense(1, 256), "A few slow modes": with_slow_modes(dense(1, 256))}
+    for axes, (title, case) in zip(figure.subplots(1, 2, sharey=True), cases.items(), strict=True):
+        for solver, colour in zip(SOLVERS.values(), ("#777777", "#0072b2", "#e69f00"), strict=True):
+            stop = Stop(1e-6, max_steps=60, strict=False)
+            trace = fixed_point(
+                case.cell, case.start, case.inputs, solver=solver, stop=stop, trace=True
+            ).trace[0]
+            axes.semilogy(range(1, len(trace) + 1), trace, color=colour, label=type(solver).__name__)
+        axes.set(title=title, xlabel="Evaluations")
+    figure.axes[0].set_ylabel("Relative residual")
+    figure.axes[0].legend(frameon=False)
+    save_picture(figure, "residuals")
+
+
 def main(quick: bool = False) -> None:
-    seconds = 0.02 if quick else 0.3
+    seconds, solves = 0.02 if quick else 0.3, {}
     for which, problems in PROBLEM_SETS.items():
-        rows = [solve_row(case, seconds) for case in problems(quick)]
+        rows = solves[which] = [solve_row(case, seconds) for case in problems(quick)]
         report(f"Time to the same residual, {which}", rows, extra=("cell ms", "loop's share"))
         solved = (case for case, row in zip(problems(quick), rows, strict=True) if not math.isnan(row[-1]))
         rows = [training_row(case, seconds) for case in solved]
         report(f"An IFT training step at a gradient error of {GRADIENT_ERROR:g}, {which}", rows)
+    if not quick:
+        draw_speeds(solves)
+        draw_residuals()
     table(
         "Peak memory of an IFT training step, forward and adjoint budgets spent in full",
         ["solver", "MiB at 10 steps", "MiB at 200 steps", "ratio"],

@@ -1,10 +1,13 @@
-"""Timing, memory and tables for the benchmarks."""
+"""Timing, memory, tables and pictures for the benchmarks."""
 
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 import torch
+from matplotlib import rc_context
+from matplotlib.figure import Figure
 from torch.profiler import ProfilerActivity, profile
 
 
@@ -55,3 +58,12 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     print(f"\n### {title}\n")
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(text, row)) + " |", flush=True)
+
+
+def save_picture(figure: Figure, name: str) -> None:
+    """Write a picture of the manual. The same figures always give the same file."""
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+        path = Path(__file__).parents[1] / "docs" / "pictures" / f"{name}.svg"
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
