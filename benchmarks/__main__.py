@@ -12,6 +12,7 @@ NAMES = [
     "implicit_layer",
     "implicit_compiled",
     "implicit_variants",
+    "roots",
     "paper",
     "transformer",
     "particles",

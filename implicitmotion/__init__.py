@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from implicitmotion.data import read_motion, write_motion
-    from implicitmotion.layers import ImplicitLayer, fixed_point
+    from implicitmotion.layers import ImplicitLayer, argmin, fixed_point, root_find
     from implicitmotion.models import load, predict, save
     from implicitmotion.streaming import Stream
     from implicitmotion.training import evaluate, fit
@@ -13,12 +13,14 @@ if TYPE_CHECKING:
 __all__ = [
     "ImplicitLayer",
     "Stream",
+    "argmin",
     "evaluate",
     "fit",
     "fixed_point",
     "load",
     "predict",
     "read_motion",
+    "root_find",
     "save",
     "write_motion",
 ]
@@ -27,12 +29,14 @@ __all__ = [
 _HOMES = {
     "ImplicitLayer": "layers",
     "Stream": "streaming",
+    "argmin": "layers",
     "evaluate": "training",
     "fit": "training",
     "fixed_point": "layers",
     "load": "models",
     "predict": "models",
     "read_motion": "data",
+    "root_find": "layers",
     "save": "models",
     "write_motion": "data",
 }
