@@ -126,6 +126,28 @@ FILES = {
         "a b",
         None,
     ),
+    "trc in a spreadsheet.csv": (
+        "PathFileType,4\nDataRate,CameraRate,NumFrames,NumMarkers,Units\n50,50,3,2,mm\nFrame#,Time,a,,,b,,\n"
+        ",,X1,Y1,Z1,X2,Y2,Z2\n" + rows("{n},{t},{a},{b}"),
+        "a b",
+        "mm",
+    ),
+    "d-flow.csv": (
+        "TimeStamp,a.PosX,a.PosY,a.PosZ,b.PosX,b.PosY,b.PosZ,FP1.ForX,FP1.ForY,FP1.ForZ,FP1.MomX,FP1.MomY,FP1.MomZ\n"
+        + rows("{t},{a},{b},7,7,7,8,8,8"),
+        "a.Pos b.Pos",
+        None,
+    ),
+    "visual3d.txt": (
+        ",a,a,a,b,b,b\n".replace(",", "\t") + "\tTARGET" * 6 + "\n" + "\tORIGINAL" * 6 + "\nTime" + "\tX\tY\tZ" * 2
+        + "\n" + rows("{t},{a},{b}", "\t"),
+        "a b",
+        None,
+    ),
+    "axes in brackets.csv": ("time,a (X),a (Y),a (Z),b[x],b[y],b[z]\n" + rows("{t},{a},{b}"), "a b", None),
+    "words after axes.csv": (
+        "fps,a_x_norm,a_y_norm,a_z_norm,b_x3d,b_y3d,b_z3d\n" + rows("50.0,{a},{b}"), "a_norm b_3d", None,
+    ),
     "kinect with spans.csv": ("TimeSpan,a_X,a_Y,a_Z,b_X,b_Y,b_Z\n" + rows("{t},{a},{b}"), "a b", None),
     "kinect with colons.csv": (
         "Time,hipX,hipY,hipZ,bX,bY,bZ\n" + rows("9:00:07:{ms:03},{a},{b}"), "hip b", None,
@@ -191,6 +213,21 @@ def test_each_makers_file_gives_the_same_points(tmp_path, name):
 def test_a_table_of_something_else_is_not_motion(tmp_path, header):
     with pytest.raises(NotMotionError):
         read_text(tmp_path, "table.csv", f"time,{header}\n" + rows("{t},{a},{b}"))
+
+
+@pytest.mark.parametrize("header", ["time,a,,,b,,,c,,,d,,", "time,a,a,a,b,b,b,c,c,c,d,d,d"])
+def test_a_name_may_span_three_columns_without_axes(tmp_path, header):
+    motion = read_text(tmp_path, "take.csv", f"{header}\n" + rows("{t},{a},{b},{b},{a}"))
+    assert (motion.skeleton.names, motion.fps) == (tuple("abcd"), 50)
+    assert torch.equal(motion.positions, POINTS[:, [0, 1, 1, 0]])
+
+
+def test_a_quaternion_that_is_absent_at_first_is_still_no_point(tmp_path):
+    header = (
+        "time," + ",".join(f"p{point}_{axis}" for point in range(10) for axis in "xyz") + ",b_x,b_y,b_z,b_w\n"
+    )
+    body = "".join(f"{n / 50}{',1,2,3' * 10},{'0,0.6,0,0.8' if n > 60 else ',,,'}\n" for n in range(100))
+    assert "b" not in read_text(tmp_path, "take.csv", header + body).skeleton.names
 
 
 def test_names_may_stand_in_every_row(tmp_path):

@@ -38,6 +38,8 @@ SETS = {
     "{}.Acromium=acromion {}.Bicep=arm {}.Elbow=elbow+ {}.Wrist.Med=wrist- {}.Wrist.Lat=wrist+ {}.Temple=ear",
     "opensim": "{}ACR=acromion {}SJC=shoulder {}LEL=elbow+ {}MEL=elbow- {}FAradius=wrist+ {}FAulna=wrist- "
     "{}ASI=asis {}PSI=psis {}HJC=hip {}TH1=thigh {}LFC=knee+ {}MFC=knee- {}LMAL=ankle+ {}MMAL=ankle- {}CAL=heel",
+    "running": "{}.ASIS=asis {}.PSIS=psis {}.Thigh.Top.Lateral=thigh {}.Shank.Top.Medial=shank {}.Heel.Top=heel "
+    "{}.MT1=toe {}AC=acromion {}ELL=elbow+ {}ELM=elbow- {}WRR=wrist+ {}WRU=wrist- {}HEAD=ear",
     "ior": "{}_IAS=asis {}_IPS=psis {}_FTC=trochanter {}_FLE=knee+ {}_FME=knee- {}_FAL=ankle+ {}_TAM=ankle- "
     "{}_SAE=acromion {}_HLE=elbow+ {}_RSP=wrist+ {}_USP=wrist- {}_HEAD=ear CV7=c7",
     "qualisys": "Q_Head{}=ear Q_{}ShoulderTop=acromion Q_{}Arm=arm Q_{}ElbowOut=elbow+ Q_{}WristIn=wrist- "
@@ -105,7 +107,9 @@ def test_a_side_is_found_at_the_end_of_a_word_and_before_a_suffix(spelling):
 LEGS = "{}ASI=asis {}PSI=psis {}THI=thigh {}KNE=knee+ {}TIB=shank {}ANK=ankle+ {}HEE=heel {}TOE=toe"
 
 
-@pytest.mark.parametrize(("more", "absent"), [("", 7), (" {}ACR=acromion", 4)])
+@pytest.mark.parametrize(
+    ("more", "absent"), [("", 7), (" {}ACR=acromion", 4), (" {}SHO=shoulder {}ELB=elbow", 2)]
+)
 def test_a_gait_set_without_arms_is_forecast_with_a_note_but_never_trained_on(more, absent):
     clip = gliding(LEGS + more)
     with pytest.warns(UserWarning, match="no points for .*left_wrist.*stand-ins"):
@@ -116,14 +120,29 @@ def test_a_gait_set_without_arms_is_forecast_with_a_note_but_never_trained_on(mo
     assert errors[:, :7].max() < 7
     assert errors.max() < 12
     assert up_axis(clip) == "+y"
-    with pytest.raises(ValueError, match=r"no joint for .*left_elbow"):
+    with pytest.raises(ValueError, match=r"no joint for .*left_wrist"):
         to_humanoid(clip)
 
 
-@pytest.mark.parametrize("layout", [LEGS + " {}SHO=acromion {}ELB=elbow+", LEGS[: LEGS.index("{}TIB")]])
-def test_stand_ins_replace_no_part_of_an_arm_or_a_leg(layout):
+@pytest.mark.parametrize(
+    "layout", [LEGS + " {}SHO=acromion {}ELB=elbow+ RWRA=wrist", LEGS[: LEGS.index("{}TIB")]]
+)
+def test_stand_ins_replace_no_leg_and_no_joint_that_the_other_arm_has(layout):
     with pytest.raises(ValueError, match="no joint for"):
         predict(Drift(), gliding(layout))
+
+
+def test_a_set_with_wrists_and_no_elbows_keeps_its_wrists():
+    clip = gliding(LEGS + " {}SHO=shoulder {}WRI=wrist")
+    match = find_joints(HUMANOID, clip, stand_ins=True)
+    assert match.stand_ins == ("left_elbow", "right_elbow")
+    assert (match.take(clip.positions) - TRUTH.positions)[:, 8:].norm(dim=-1).max() < 5
+
+
+def test_plug_in_gaits_lower_body_model_gets_hips_beside_its_pelvis():
+    clip = gliding("PEL=pelvis {}FE=knee {}TI=ankle {}FO=toe")
+    joints = find_joints(HUMANOID, clip, stand_ins=True).take(clip.positions)
+    assert (joints - TRUTH.positions)[:, :7].norm(dim=-1).max() < 7
 
 
 def test_centres_outrank_skin_and_pairs_are_averaged():

@@ -80,7 +80,8 @@ def read_header(lines: Lines, joints: int | None = None) -> Header:
             if numeric:
                 listed = dialect.names and _search(dialect.names, title)
                 names = listed.split("\t") if listed else [f"joint_{j}" for j in range(joints or 0)]
-                if not (columns := _implied_columns(names, len(cells))):
+                spanned = _spanned_columns(rows[-1], len(cells)) if rows else []
+                if not (columns := spanned or _implied_columns(names, len(cells))):
                     break
                 if list(filter(None, cells)) != list(map(str, range(len(cells) - (not cells[0])))):
                     lines.put_back(line)  # else it is the columns' numbers, which pandas writes as a header
@@ -114,9 +115,10 @@ def _search(pattern: str, title: str) -> str | None:
 
 def _split_unit(cell: str) -> Column:
     match = _UNIT.fullmatch(cell) if len(cell) < _LONGEST_LABEL else None
-    return (
-        Column(match[1], match[match.lastindex or 0].strip()) if match else Column(cell[:_LONGEST_LABEL], "")
-    )
+    if not match:
+        return Column(cell[:_LONGEST_LABEL], "")
+    label, unit = match[1], match[match.lastindex or 0].strip()
+    return Column(f"{label}_{unit}", "") if unit.lower() in ("x", "y", "z") else Column(label, unit)
 
 
 def _implied_columns(names: list[str], width: int) -> list[Column]:
@@ -127,6 +129,18 @@ def _implied_columns(names: list[str], width: int) -> list[Column]:
             return [
                 Column(label, "") for label in clocks + [f"{n}_{a}" for n in distinct(names) for a in axes]
             ]
+    return []
+
+
+def _spanned_columns(cells: list[str], width: int) -> list[Column]:
+    """The columns under a header that names no axes, but gives each of many names three columns."""
+    cells = cells + [""] * (width - len(cells))
+    for start in range(3):
+        names = cells[start::3]
+        spans = ([name for name in names for _ in "xyz"], [cell for name in names for cell in (name, "", "")])
+        if len(set(names)) == len(names) > 3 and all(names) and cells[start:] in spans:
+            labels = cells[:start] + [f"{name}_{axis}" for name in names for axis in "xyz"]
+            return list(map(_split_unit, labels))
     return []
 
 
@@ -148,7 +162,9 @@ def _join_rows(cells: list[str], above: list[list[str]]) -> list[Column]:
 
     kind_row, quantity_row = made_of(dialects.KIND), made_of(dialects.QUANTITY)
     kinds, quantities = ([] if row is None else above[row] for row in (kind_row, quantity_row))
-    unlabelled = above[-1:] if kind_row is None else above[kind_row + 1 :]
+    # Visual3D follows the names with rows that say the same of every column.
+    varied = [row for row in above if len(row) < 6 or len(set(row[1:])) > 1 or not row[1]]
+    unlabelled = varied[-1:] if kind_row is None else above[kind_row + 1 :]
     names = labelled(dialects.NAME_ROW) or next(iter(unlabelled), [])
     owners = labelled(dialects.OWNER_ROW)
     measured = {name for name, kind in zip(names, kinds, strict=False) if kind.lower() == "marker"}
@@ -206,7 +222,7 @@ def _find_triples(labels: list[str]) -> dict[str, list[tuple[str, int]]]:
     """Each name's axes and their columns, under the spelling that explains the most columns."""
     best: dict[str, list[tuple[str, int]]] = {}
     most = (0, 0)
-    labels = [re.sub(r"(?i)(?<![a-z])([xyz])_(world)$", r"\2_\1", label) for label in labels]
+    labels = [dialects.AFTER_AXIS.sub(r"\2_\1", label) for label in labels]
     for pattern in dialects.COORDINATES:
         found: dict[str, list[tuple[str, int]]] = {}
         for column, label in enumerate(labels):

@@ -52,6 +52,12 @@ DIALECTS = (
         names=r"^MARKER_NAMES\t(.+)",
         relative=r"^REFERENCE\tLocal",
     ),
+    Dialect(
+        "TRC, saved by a spreadsheet",
+        mark=r"^DataRate\tCameraRate\t",
+        rate=r"^DataRate.*\n([\d.,]+)",
+        units=r"^DataRate.*\n(?:\S+\t){4}(\w+)",
+    ),
     Dialect("Captury", mark=r"^Recorded at\t"),
     Dialect("any other", mark="", ragged=False),
 )
@@ -78,14 +84,16 @@ COORDINATES = [
     _pattern(r"(?P<name>.+)\[(?::, ?)?(?P<axis>\d+)\]"),
     _pattern(r"(?P<name>.*[^_.:/ -])(?P<axis>[xyzw])"),
 ]
+# A word that follows the axis and belongs to the name, as in hip_x_world.
+AFTER_AXIS = _pattern(r"(?<![a-z])([xyz])_?(world|norm(?:ali[sz]ed)?|3d)$")
 # MediaPipe scripts may give each point twice: in the image and, under this word, in metres.
 WORLD = _pattern(r"^world[_ .]?|[_ .]?world")
 BARE_AXIS = _pattern(r"(?:t|p|pos[_ .]?|position[_ .]?)?([xyzw])\d*")
 # Words that make a triple of columns something else than a point.
 OTHER_QUANTITY = _pattern(
     r"rot(ations?)?|ori(ent(ations?)?)?|qua(t(ernions?)?)?|euler|ang(les?|ular)?|vel(o(city|ocities)?)?"
-    r"|acc(el(eration|erometer)?)?|gyro?(scope)?|mag(net(ic|ometer))?|forces?|grf|cop|moments?|torques?|powers?"
-    r"|2d|colou?r|pixel|screen|bbox"
+    r"|acc(el(eration|erometer)?)?|gyro?(scope)?|mag(net(ic|ometer))?|for(ces?)?|grf|cop|mom(ents?)?"
+    r"|torques?|powers?|2d|colou?r|pixel|screen|bbox"
 )
 OTHER_SYMBOL = _pattern(r"(.*[_.: -])?[fmqvagr]\d?")  # run into the axis, as in Fx, plate_Mx and qx
 
@@ -93,6 +101,7 @@ TIME = _pattern(
     r"t|(?:(?:elapsed|relative|capture|frame|video|device|unix|system|sensor|kinect|real|current)[ _]?)?"
     r"(?:time(?:[ _]?(?:stamps?|span))?|seconds)(?:[ _]?(?:elapsed|unix|utc))?|elapsed|date[ _]?time"
 )
+RATE = _pattern(r"(video[ _]?)?(fps|frame[ _]?rate)")
 FRAME = _pattern(r"(video[ _]?)?frames?[ _]?(#|no\.?|nr|num|number|index|idx|id|count)?|fnum")
 # In a table with a row for each point: the column that names it, and those that tell equal names apart.
 POINT = _pattern(

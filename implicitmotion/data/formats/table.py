@@ -49,9 +49,10 @@ def read_table(path: Path, fps: float | None, joints: int | None = None) -> dict
             lines.until = _SECTION
         header = read_header(lines, joints)
         first = next(lines.blocks(header.delimiter), None)
+        texts = first.texts if first else []
         # Where each point has a row of its own, rows are short and one frame may have hundreds.
-        count = 600 if len(header.columns) < 30 else 30
-        sample = [split_cells(text, header.delimiter) for text in first.texts[:count]] if first else []
+        texts = texts[:600] if len(header.columns) < 30 else texts[:: 1 + len(texts) // 30]
+        sample = [split_cells(text, header.delimiter) for text in texts]
         roles = _find_roles(header, [row + [""] * (len(header.columns) - len(row)) for row in sample])
         if not header.points:
             raise NotMotionError(path, "it holds only quaternions, which are no positions.")
@@ -106,7 +107,10 @@ def _find_section(path: Path) -> int:
 
 
 def _find_roles(header: Header, sample: list[list[str]]) -> dict[str, int]:
-    """The columns of the time, frame, person and point, judged by the first rows. Drops quaternions."""
+    """The columns of the time, frame, person and point, judged by a sample of rows.
+
+    It also completes the header with what only the rows show, and drops its quaternions.
+    """
 
     def cells(column: int) -> list[str]:
         return [row[column].strip() for row in sample]
@@ -124,6 +128,10 @@ def _find_roles(header: Header, sample: list[list[str]]) -> dict[str, int]:
     tags = [set(cells(c)) - {""} for c in filled(dialects.POINT)]
     if len(tags) == len(header.points) > 3 and all(len(tag) == 1 for tag in tags):
         header.points = dict(zip(distinct([tag.pop() for tag in tags]), header.points.values(), strict=True))
+    # A rate that changes from row to row is how fast the script ran, and not the video's.
+    for rates in (set(cells(c)) for c in filled(dialects.RATE)):
+        if len(rates) == 1 and re.fullmatch(r"\d{1,4}(\.\d+)?", rate := rates.pop()):
+            header.rate = header.rate or float(rate)
     timed = [c for c in filled(dialects.TIME) if header.columns[c].unit.lower() in ("", *SECONDS)]
     found = {"time": timed, "frame": filled(dialects.FRAME), "person": filled(dialects.PERSON)}
     roles = {role: columns[0] for role, columns in found.items() if columns}

@@ -18,10 +18,10 @@ Landmark = tuple[Side | None, str]
 JOINTS = ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")
 _WORDS = {
     "hip": "hip",
-    "knee": "knee(epicondyle|condyle)?|kne?|fem(ur|oral)?(epi(condyle)?|cond?(yle)?)|epifem",
-    "ankle": "ankle|ank|mall?(eol(us|e|i))?",
+    "knee": "knee(epicondyle|condyle)?|kne?|fem(ur|oral)?(epi(condyle)?|cond?(yle)?)|epifem|cond(yle)?",
+    "ankle": "ankle|ank?|mall?(eol(us|e|i))?",
     "shoulder": "shoulder|shou?(ld)?|shldr|shl?d",
-    "elbow": "elbow|elb|hum(erus|eral)?epi(condyle)?",
+    "elbow": "elbow|elb?|hum(erus|eral)?epi(condyle)?",
     "wrist": "wrist|wri?|wrst",
 }
 _PLACES = {
@@ -38,12 +38,12 @@ _ABBREVIATIONS = {
     "wrist centre": "wjc|rao?",
     "knee lateral": "lfc|lfe|fle|lek|le|lk|lcon|lepi|kneelatepicondyle|lat(eral)?con(dyle)?",
     "knee medial": "mfc|mfe|fme|mek|me|mk|mcon|mepi|kneemedepicondyle|med(ial)?con(dyle)?",
-    "ankle lateral": "lm|fal|lma|lan",
-    "ankle medial": "mm|tam|mma|med|man",
+    "ankle lateral": "lm|fal|lma|la",
+    "ankle medial": "mm|tam|mma|med|ma",
     "elbow lateral": "lel|hle|lhe|lee|ele|epl|ael|armlatepicondyle",
     "elbow medial": "mel|hme|mhe|mee|eme|iel|epm|armmedepicondyle",
-    "wrist lateral": "wra|rsp|lw|rs|wts|(fa|wrist|styloid)?rad(ius|ial)?(styloid)?|wristthumb",
-    "wrist medial": "wrb|usp|mw|us|wps|(fa|wrist|styloid)?uln(a|ar)?(styloid)?|wristpinky",
+    "wrist lateral": "wr[ar]|rsp|lw|rs|wts|(fa|wrist|styloid)?rad(ius|ial)?(styloid)?|wristthumb",
+    "wrist medial": "wr[bu]|usp|mw|us|wps|(fa|wrist|styloid)?uln(a|ar)?(styloid)?|wristpinky",
 }
 # Matched in this order against a name in lower case, without its side, separators and a trailing number.
 _SIDED = {
@@ -70,7 +70,7 @@ _SIDED = {
     "trochanter": "(greater|great|g)?tro(c|ch|chanter)?|gtr?|ftc",
     "thigh": "(thigh|thi|th|upleg|upperleg|femur)[a-z]*|[fb]thi",
     "shank": "(shank|shin|shn|tibia|tib|tb|sk|calf|lowerleg|leg|fibula)[a-z]*|ttc|fax|tiap?|tiad",
-    "heel": "heel?(back|bone|foot)?|hel|cal(c|caneus)?|fcc?|ca",
+    "heel": "heel[a-z]*|hee|hel|cal(c|caneus)?|fcc?|ca",
     "foot": "foot",
     "forefoot": r"[a-z]*(toe|foot|meta|ball)[a-z]*|[fsv]m[hb]?|mt[hpb]?|\dmt[hp]?|\dmeta?",
     "upper arm": "(upperarm|uarm|upa|ua|arm|bicep|tricep|humerus|hum|delt)[a-z]*",
@@ -132,6 +132,7 @@ RECIPES: dict[str, list[Recipe]] = {
         {"front waist": 0.63, "other front waist": 0.01, "sacrum": 0.22, "both @knee": 0.14},
         # Plug-in Gait's model outputs place the pelvis between the hips, which they leave out.
         {"pelvis": 1, "shoulder centre": 0.25, "other shoulder centre": -0.25},
+        {"pelvis": 1, "knee centre": 0.3, "other knee centre": -0.3},
     ],
     "pelvis": [
         {"pelvis": 1},
@@ -154,11 +155,14 @@ RECIPES: dict[str, list[Recipe]] = {
 }
 STAND_INS: dict[str, list[Recipe]] = {
     "shoulder": [{"@hip": 1.8, "other @hip": -0.2, "both @ankle": -0.6}],
-    "elbow": [{"@shoulder": 0.65, "other @shoulder": -0.25, "@hip": 0.6}],
-    "wrist": [{"@shoulder": 0.25, "other @shoulder": -0.35, "@hip": 1.1}],
+    "wrist": [
+        {"@elbow": 1.85, "@shoulder": -0.85},
+        {"@shoulder": 0.25, "other @shoulder": -0.35, "@hip": 1.1},
+    ],
+    "elbow": [{"@shoulder": 0.5, "@wrist": 0.5}],
     "head": RECIPES["head"],
 }
-"""For gait labs' sets, which leave the arms bare: arms that hang still, from a trunk in line with the legs."""
+"""For gait labs' sets, with few markers on the arms or none: straight arms, on a trunk in line with the legs."""
 RIDES_ON = {
     **{f"{joint}{place}": joint for joint in JOINTS for place in ("", " centre", " lateral", " medial")},
     **dict.fromkeys(["front waist", "back waist", "side waist", "trochanter", "sacrum", "pelvis"], "pelvis"),

@@ -156,8 +156,8 @@ def find_joints(
     `mapping` has the last word. Other joints match by their exact names. If all wanted joints are among
     `HUMANOID`'s, they match by their role on the body, and are derived from other points where anatomy
     allows. Given a `Motion`, points that it never shows are passed over if others can serve. With
-    `stand_ins`, a marker set that has both legs and no arms gets an upper body that is good enough to
-    forecast the legs with.
+    `stand_ins`, a marker set that has both legs gets what it lacks of an upper body, well enough to
+    forecast the rest.
 
     >>> names = [f"{side}_{part}" for side in ("left", "right") for part in JOINTS] + ["nose"]
     >>> find_joints(HUMANOID, Skeleton(names, [-1] * 13)).names()["pelvis"]
@@ -232,11 +232,9 @@ def _match(
     if set(wanted.names) <= set(HUMANOID.names):
         # Roles outrank equal names here, since a rig's "left_shoulder" may be its collar.
         roles, anatomy = _humanoid_roles(rig, chosen, set(usable), single)
-        if (
-            stand_ins
-            and max(rig.parents) < 0
-            and not any(name.endswith(("elbow", "wrist")) for name in roles)
-        ):
+        # A set leaves a joint out on both sides. On one side only, it was lost or misnamed.
+        even = all((f"left_{part}" in roles) == (f"right_{part}" in roles) for part in ("elbow", "wrist"))
+        if stand_ins and max(rig.parents) < 0 and even:
             absent = [name for name in wanted.names if name not in roles]
             anatomy.complete(roles, STAND_INS)
         found |= roles

@@ -37,7 +37,9 @@ _WORDS = _OTHER.union(*RANKS.values())
 _WHOLE_LIMBS = {"arm", "leg"}
 _TOKEN = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 # Words that exporters add to every kind of point.
-_NOISE = re.compile(r"pos(e|i|itions?)?|study|marker|landmarks?|keypoints?|body|world|mediapipe|virtual|type")
+_NOISE = re.compile(
+    r"pos(e|i|itions?)?|study|marker|landmarks?|keypoints?|body|world|norm(ali[sz]ed)?|mediapipe|virtual|type"
+)
 
 
 class JointName(NamedTuple):
