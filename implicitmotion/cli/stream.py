@@ -39,23 +39,27 @@ def stream(
     cls: options.Class = None,
 ) -> None:
     """Forecast frames as they arrive. Forecasts go to standard output as JSON lines, latency to standard error."""
-    from implicitmotion.data import read_people
-    from implicitmotion.data.formats.files import read_clip
+    from implicitmotion.data.bodies import LAYOUTS
+    from implicitmotion.data.formats.files import read_clip, read_named
     from implicitmotion.data.rigs import up_axis
     from implicitmotion.streaming import Stream
     from implicitmotion.streaming.json_lines import Push, read_frames, serve
 
     network = options.load_model(model, cls)
     if str(clip) == "-":
+        if layout is not None and layout not in LAYOUTS:
+            raise ValueError(f"there is no layout {layout!r}; choose from {', '.join(LAYOUTS)}")
         # The lines may come at another rate than the file that shows their skeleton.
-        shown = None if rig is None else read_people(rig, fps, layout=layout)[0]
-        rate = fps or (shown.fps if shown else None)
-        forecaster = Stream(network, shown.skeleton if shown else None, rate, mapping=mapping, up=up)
+        people = {} if rig is None else read_named(rig, fps, layout=layout, person=person)
+        shown = next(iter(people.values()), LAYOUTS.get(layout or ""))
+        forecaster = Stream(network, shown, fps, mapping=mapping, up=up)
         pushes = read_frames(sys.stdin.buffer, len(forecaster.skeleton))
     else:
+        if rig is not None:
+            raise ValueError(f"--rig is for JSON lines; {clip} has a skeleton of its own")
         motion = read_clip(clip, fps, layout, person)
         up = up or (up_axis(motion, mapping) if network.up_axis else None)
-        forecaster = Stream(network, motion.skeleton, motion.fps, mapping=mapping, up=up)
+        forecaster = Stream(network, motion, mapping=mapping, up=up)
         if len(motion) < forecaster.past:
             raise ValueError(f"{clip} has {len(motion)} frames, but a forecast needs {forecaster.past}")
         ends = [*range(forecaster.past, len(motion), forecaster.future if rounds else 1)]

@@ -65,7 +65,7 @@ def _parse(value: Any, joints: int) -> Push:
     )
     if frames.shape[1:] != (joints, 3):
         raise ValueError(
-            f"its shape is {frames.shape[1:]}, not ({joints} joints, 3); name another skeleton with --rig"
+            f"its shape is {frames.shape[1:]}, not ({joints} joints, 3); name another skeleton with --rig or --layout"
         )
     return Push(torch.from_numpy(frames)[None], times)
 

@@ -42,7 +42,8 @@ class Stream:
 
     Args:
         model: it is only read, so many streams can share one.
-        skeleton, fps, mapping: the rig and rate of the frames, by default the model's own.
+        skeleton, fps, mapping: the rig and rate of the frames, by default the model's own. A `Motion` of the
+            rig may stand for both, and markers that it never shows are then passed over.
         rtol: the tolerance of a warm solve after less than a round. Other solves use the model's.
         up: the frames' up axis, for a model that has one of its own. By default the first history shows it.
 
@@ -61,16 +62,18 @@ class Stream:
     def __init__(
         self,
         model: Forecaster,
-        skeleton: Skeleton | None = None,
+        skeleton: Skeleton | Motion | None = None,
         fps: float | None = None,
         *,
         mapping: JointMapping | None = None,
         rtol: float = 0.025,
         up: str | None = None,
     ) -> None:
-        self.model, self.skeleton = model, model.skeleton if skeleton is None else skeleton
+        rig = model.skeleton if skeleton is None else skeleton
+        self.model, self.skeleton = model, rig.skeleton if isinstance(rig, Motion) else rig
+        fps = rig.fps if fps is None and isinstance(rig, Motion) else fps
         self.fps, self._mapping, self._given_up = fps or model.fps, mapping, up
-        self._retarget_for = partial(Retarget, model, self.skeleton, fps, mapping)
+        self._retarget_for = partial(Retarget, model, rig, fps, mapping)
         self._retarget = self._retarget_for(up=up)
         self.past, self.future = self._retarget.past, self._retarget.future
         self._full_stop = self._warm_stop = model.default_stop(training=False)
@@ -170,7 +173,7 @@ class Stream:
         seconds = np.array(times.tolist() if isinstance(times, Tensor) else times, dtype=np.float64, ndmin=1)
         people, count = frames.shape[:2]
         if seconds.shape not in ((count,), (1, count), (people, count)) or not np.isfinite(seconds).all():
-            raise ValueError(f"expected a finite time in seconds for each of {count} frame(s), got {times}")
+            raise ValueError(f"expected a finite time in seconds for each of {count} frame(s), got {times!r}")
         return np.broadcast_to(seconds, (people, count))
 
     def _append(self, frames: Tensor, times: np.ndarray | None) -> tuple[Tensor, np.ndarray]:

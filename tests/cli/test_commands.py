@@ -8,11 +8,14 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from implicitmotion import evaluate, load, write_motion
 from implicitmotion.cli import main
+from implicitmotion.data.bodies import LAYOUTS
+from implicitmotion.data.rigs import HUMANOID
 from implicitmotion.data.synthetic import synthetic_clips
 from tests.models.own import TenLines
 from tests.models.small import leg_clips
@@ -207,6 +210,21 @@ def test_stream_replays_a_clip_and_reads_json_lines(run, trained, clips, monkeyp
     assert [row["positions"] for row in forecasts] == [row["positions"] for row in replayed[:2]]
     assert (code, gap["frame"], gap["missing"], gap["line"], bad["line"]) == (0, 6, True, 8, 9)
     assert "2 bad lines" in err
+
+
+def test_stream_takes_a_pose_estimators_layout_in_lines_as_in_a_file(run, tmp_path, monkeypatch):
+    clip, names = synthetic_clips(1, seconds=0.7)[0], LAYOUTS["coco17"].names
+    frames = clip.positions[:, clip.skeleton.indices([n if n in HUMANOID.names else "head" for n in names])]
+    np.save(tmp_path / "pose.npy", frames.numpy())
+    lines = "\n".join(map(json.dumps, frames.tolist()))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+    replayed, live = (
+        json.loads(run("stream", source, "--layout", "coco17", "--fps", 25)[1].splitlines()[-1])["positions"]
+        for source in (tmp_path / "pose.npy", "-")
+    )
+    torch.testing.assert_close(torch.tensor(live), torch.tensor(replayed), atol=0.01, rtol=0)  # In mm.
+    assert torch.tensor(live).shape == (25, 17, 3)
+    assert "choose from h36m17" in run("stream", "-", "--layout", "coco")[2]
 
 
 def test_adapt_and_rounds(run, trained, clips, tmp_path):

@@ -15,6 +15,8 @@ from implicitmotion.streaming import MissingFrameWarning, json_lines
 from implicitmotion.streaming.timeline import Timeline
 from implicitmotion.testing import randomize_weights
 from tests.models.small import FUTURE, LEGS, PAST, small_deq, wandering
+from tests.rigs.models import Drift
+from tests.rigs.test_marker_sets import SETS, gliding
 
 POSE = torch.linspace(0, 1, 15, dtype=torch.float64).view(5, 3).sin()
 
@@ -238,3 +240,14 @@ def test_lines_carry_times_and_lost_joints():
 def test_input_with_no_usable_line_is_an_error():
     with pytest.raises(ValueError, match=r"none of the input's 2 lines.*--rig"):
         answers([[[0, 0, 0]] * 3] * 2)
+
+
+def test_a_motion_gives_the_rate_and_shows_which_markers_are_lost():
+    clip = gliding(SETS["cortex"])
+    clip.positions[:, clip.skeleton.indices(["V_L.Knee_JC"])] = torch.nan
+    model, knee = Drift(), clip.skeleton.names.index("L.Knee")
+    model.fps = 15.0
+    stream = Stream(model, clip)
+    forecast = stream.push(clip.positions[None, :-1])
+    assert stream.fps == 30
+    torch.testing.assert_close(forecast.positions[0, 0, knee], clip.positions[-1, knee])
