@@ -230,6 +230,18 @@ def test_a_quaternion_that_is_absent_at_first_is_still_no_point(tmp_path):
     assert "b" not in read_text(tmp_path, "take.csv", header + body).skeleton.names
 
 
+def test_points_whose_names_were_cut_away_are_refused_and_not_dropped(tmp_path):
+    with pytest.raises(MotionFileError, match="expected one x, y and z column"):
+        read_text(tmp_path, "take.csv", "Frame,Time,X,Y,Z,X,Y,Z\n" + rows("{n},{t},{a},{b}"))
+
+
+def test_a_point_is_one_however_its_cells_are_padded_and_its_name_outranks_its_number(tmp_path):
+    text = "time,landmark_id,name,x,y,z\n" + rows("{t},0.0,a,{a}\n{t},1.0,b,{b}")
+    motion = read_text(tmp_path, "take.csv", text.replace("0.04,1.0,b", "0.04,1.0, b "))
+    assert motion.skeleton.names == ("a", "b")
+    assert torch.equal(motion.positions, POINTS)
+
+
 def test_names_may_stand_in_every_row(tmp_path):
     text = "time" + ",Joint,Status,PositionX,PositionY,PositionZ" * 4 + "\n"
     motion = read_text(tmp_path, "take.csv", text + rows("{t},a,Seen,{a},b,Seen,{b},c,Seen,{a},d,Seen,{b}"))

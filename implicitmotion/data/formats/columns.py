@@ -171,16 +171,17 @@ def _join_rows(cells: list[str], above: list[list[str]]) -> list[Column]:
 
     columns = [_split_unit(text) for text in cells]
     bare = [dialects.BARE_AXIS.fullmatch(label) for label, _ in columns]
-    several = sum(bool(match) and match[1] in "xX" for match in bare if match) > 1
-    name, above_name, uses = "", "", Counter[str]()
+    starts = [index for index, match in enumerate(bare) if match and match[1] in "xX"]
+    named_beside = len(starts) > 1 and all(index and not bare[index - 1] for index in starts)
+    name, above_name, uses = "", "", Counter[tuple[str, str]]()
     for index, (match, (label, unit)) in enumerate(zip(bare, columns, strict=True)):
         above_name = cell(names, index) or above_name
         if not match:
             # Qualisys names a rigid body in its first column only: "Head X", "Y", "Z".
             name = label[:-2] if label.endswith(" X") else ""
             continue
-        if match[1] in "xX":
-            beside = columns[index - 1].label if several and index and not bare[index - 1] else ""
+        if match[1] in "xX" or (kinds and cell(names, index)):
+            beside = columns[index - 1].label if named_beside else ""
             # A title that only happens to be wide enough names nothing, so a name must stand over the X.
             spans = label[0] in "tT" or bool(cell(names, index)) or bool(kinds)
             name = above_name if spans and len(names) > 1 else "" if label[-1].isdigit() else beside
@@ -189,8 +190,8 @@ def _join_rows(cells: list[str], above: list[list[str]]) -> list[Column]:
             if solved or cell(quantities, index).lower() not in ("", "position"):
                 name = "\0"
             elif name:
-                uses[name] += 1
-                name += f"_{uses[name]}" if uses[name] > 1 else ""
+                uses[key := (name, match[1])] += 1
+                name += f"_{uses[key]}" if uses[key] > 1 else ""
         if name:
             columns[index] = Column("" if name == "\0" else f"{name}_{match[1]}", unit)
     return columns

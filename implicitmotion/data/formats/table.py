@@ -31,11 +31,12 @@ _TIME_OF_DAY = re.compile(r"(?:\S+ )?(?:(\d+):)?(\d+):(\d\d)(?:(?:[.,]|:(?=\d{3}
 class _Codes(dict[str, float]):
     """Numbers the words of a column in the order in which they first come."""
 
-    def __missing__(self, word: str) -> float:
-        return self.setdefault(word, float(len(self)))
+    def __init__(self) -> None:
+        self.words: dict[str, float] = {}
 
-    def words(self) -> list[str]:
-        return [re.sub(r"^(\d+)\.0$", r"\1", word.strip()) for word in self]  # pandas may write 12 as 12.0
+    def __missing__(self, cell: str) -> float:
+        word = re.sub(r"^(\d+)\.0$", r"\1", cell.strip())  # pandas may write 12 as 12.0
+        return self.setdefault(cell, self.words.setdefault(word, float(len(self.words))))
 
 
 def read_table(path: Path, fps: float | None, joints: int | None = None) -> dict[str, Motion]:
@@ -145,7 +146,7 @@ def _find_roles(header: Header, sample: list[list[str]]) -> dict[str, int]:
     if naming and repeats:
         groups = filled(dialects.GROUP)
         roles["point"] = max(
-            naming, key=lambda c: (c not in groups, len(set(cells(c))), not cells(c)[0].isdigit())
+            naming, key=lambda c: (c not in groups, len(set(cells(c))), not cells(c)[0][:1].isdigit())
         )
         groups = [column for column in groups if column != roles["point"]]
         roles |= {f"group {count}": column for count, column in enumerate(groups[:2])}
@@ -221,13 +222,13 @@ def _split_people(
     path: Path, values: dict[str, np.ndarray], codes: dict[str, _Codes]
 ) -> Iterator[tuple[str, np.ndarray | slice]]:
     """Each person's rows. A tracker that loses someone gives a new number, which is no new person."""
-    if len(codes.get("person", ())) > 1:
+    if (count := len(codes["person"].words) if "person" in codes else 1) > 1:
         clock = values.get("frame", values.get("time"))
         changes = np.diff(values["person"]) != 0
-        if clock is None or (changes.sum() >= len(codes["person"]) or (np.diff(clock)[changes] <= 0).any()):
-            if len(codes["person"]) > MAX_PEOPLE:
+        if clock is None or (changes.sum() >= count or (np.diff(clock)[changes] <= 0).any()):
+            if count > MAX_PEOPLE:
                 raise MotionFileError(path, f"its people are over the limit of {MAX_PEOPLE}.")
-            for code, name in enumerate(distinct(codes["person"].words())):
+            for code, name in enumerate(codes["person"].words):
                 if len(rows := np.flatnonzero(values["person"] == code)):
                     yield name, rows
             return
@@ -243,7 +244,8 @@ def _pivot(
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """From a row for each point (N, 3): the names, positions (T, J, 3) and each frame's first row."""
     roles = sorted(role for role in codes if role != "person")  # the groups, then the point
-    sizes, words = [len(codes[role]) for role in roles], [codes[role].words() for role in roles]
+    words = [list(codes[role].words) for role in roles]
+    sizes = list(map(len, words))
     keys = np.ravel_multi_index([values[role].astype(np.int64) for role in roles], sizes)
     keys, joint = np.unique(keys, return_inverse=True)
     check_size(path, 0, len(keys))
