@@ -171,11 +171,14 @@ def _snapshot(tensors: Leaves, thorough: bool) -> tuple[list[int], list[tuple[Te
     return internals.versions(tensors), copied
 
 
+def _differ(now: Tensor, before: Tensor) -> bool:
+    same = not internals.inside_transform() and torch.equal(now, before)
+    return not same and somewhere((now != before) & (before == before))  # NaN differs from itself.
+
+
 def _check_unchanged(tensors: Leaves, snapshot: tuple[list[int], list[tuple[Tensor, Tensor]]]) -> None:
     versions, copied = snapshot
-    if versions != internals.versions(tensors) or (
-        copied and any(somewhere((a != b) & (b == b)) for a, b in copied)
-    ):
+    if versions != internals.versions(tensors) or (copied and any(_differ(*pair) for pair in copied)):
         raise InPlaceError(
             "f changed its state or an input in place, or wrote its result over an earlier one, which hides "
             "the residual. Write z = z + x, not z += x, and return a new tensor from each call."

@@ -131,10 +131,13 @@ class Verdict(Carried):
         norm, size = _parts(latest, latest.residual, whole_norm), _parts(latest, latest.fz, whole_size)
         met = self._near(close, latest, previous, plain, norm, size)
         if norm.shape[1] > 1:
-            # A part may vanish, as a momentum does, or be nothing but the others' rounding.
-            noise = (size <= 8 * self.eps * whole_size) & (self.steps - self.gained_at >= STALL)
-            parts = (met & (norm <= atol + PART_SLACK * self.rtol * size)) | noise
-            parts = parts | (torch.maximum(norm, size) <= self.rtol * self.scale)
+            allowed = (PART_SLACK * self.rtol) * size
+            parts = met & (norm <= (allowed + atol if atol else allowed))
+            if not everywhere(
+                parts
+            ):  # A part may vanish, as a momentum does, or be only the others' rounding.
+                noise = (size <= 8 * self.eps * whole_size) & (self.steps - self.gained_at >= STALL)
+                parts = parts | noise | (torch.maximum(norm, size) <= self.rtol * self.scale)
             met = met[:, :1] & parts[:, 1:].all(dim=1, keepdim=True)
         # A solver that leaps far out meets a relative test by size alone, with a residual that never fell.
         fallen = torch.maximum(
@@ -144,7 +147,11 @@ class Verdict(Carried):
         fallen = torch.sub(fallen, whole_size, alpha=self.eps)  # Far enough out, rounding hides the residual.
         allowed = torch.minimum(fallen, self.rtol * whole_size)
         met = met & (whole_norm <= (allowed + atol if atol else allowed))
-        return close & (met | (torch.maximum(whole_norm, whole_size) <= self.floor))
+        return (
+            close
+            if everywhere(met)
+            else close & (met | (torch.maximum(whole_norm, whole_size) <= self.floor))
+        )
 
     def _near(
         self, close: Tensor, latest: Evaluation, previous: Evaluation, plain: bool, norm: Tensor, size: Tensor
