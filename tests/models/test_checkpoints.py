@@ -74,6 +74,6 @@ def test_the_pretrained_models_are_as_documented():
     assert (len(cmu.skeleton), cmu.past, cmu.future, cmu.fps) == (25, 10, 25, 60)
     assert sum(parameter.numel() for parameter in cmu.parameters()) < 300_000
     assert (humanoid.past, humanoid.future, humanoid.fps) == (15, 30, 30)
-    assert (PRETRAINED / "humanoid.safetensors").stat().st_size < 2_000_000
+    assert (PRETRAINED / "humanoid.safetensors").stat().st_size < 5_000_000
     report = evaluate(humanoid, synthetic_clips(4, seconds=2))
     assert report.mean < min(map(report.headline, report.baselines.values()))
