@@ -14,11 +14,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from benchmarks.measure import table
+from benchmarks.measure import save_picture, table
 from implicitmotion import Stream
 from implicitmotion.data import Clip, Windows, humanoid_clips, load_clips
 from implicitmotion.data.rigs import HUMANOID, bone_length_error, foot_sliding
@@ -28,7 +27,6 @@ from implicitmotion.training.objective import energy_score
 
 # The other BVH samples are CMU takes, which the training data may overlap, or are shorter than a window.
 OTHER_STUDIOS = ("bvh_test1.bvh", "dab.bvh", "walk01.bvh")
-PICTURE = Path(__file__).parents[1] / "docs" / "pictures" / "humanoid-error.svg"
 HORIZONS = (100, 200, 400, 600, 1000)  # ms
 PLANTED = 100  # mm a second
 SAMPLES = 20
@@ -155,7 +153,7 @@ def _late_speed(paths: Tensor) -> Tensor:
     return (late[:, :, LIMBS] - late[:, :, PELVIS, None]).diff(dim=1).norm(dim=-1).mean((1, 2))
 
 
-def draw(curves: dict[str, Results], fps: float, path: Path) -> None:
+def draw(curves: dict[str, Results], fps: float) -> None:
     """Error against horizon, in one panel for each set of clips."""
     figure = Figure(figsize=(7, 2.6), layout="constrained")
     panels = figure.subplots(1, len(curves), sharey=True)
@@ -166,12 +164,9 @@ def draw(curves: dict[str, Results], fps: float, path: Path) -> None:
             axes.plot(torch.arange(len(errors)) / fps, errors, color=colour, label=name)
         axes.set(title=title, xlabel="Horizon (s)")
         axes.margins(0)
-        axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("Mean joint error (mm)")
     panels[0].legend(frameon=False)
-    path.parent.mkdir(exist_ok=True)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None})
+    save_picture(figure, "humanoid-error")
 
 
 def report_errors(model: Forecaster, sets: dict[str, Sequence[Clip]], stride: int) -> dict[str, Results]:
@@ -261,4 +256,4 @@ def main(quick: bool = False, name: str = "humanoid") -> None:
     report_stream(model, humanoid_clips(test[:1] if quick else test[::4]))
     report_samples(model, sets, 8 * stride)
     if not quick:
-        draw(results, model.fps, PICTURE)
+        draw(results, model.fps)

@@ -104,8 +104,7 @@ class Retarget:
                 f"expected a history of shape (batch, {self.past} frames, {len(self.skeleton)} joints, 3), "
                 f"got {tuple(history.shape)}"
             )
-        if self._fixed:
-            _check_root_is_still(history, self._fixed)
+        self.check_root(history)
         history = self._observed(history)
         return history if self._turn is None else history @ self._turn.to(history)
 
@@ -152,6 +151,17 @@ class Retarget:
         ]
         return radius.gather(2, carriers.expand(-1, self.future, -1))
 
+    def check_root(self, positions: Tensor) -> None:
+        """Refuse `(B, T, J, 3)` of the clip whose hips move, if the model knows only a benchmark's still ones."""
+        if not (self._fixed and len(positions)):
+            return
+        travel = (positions - positions[:, -1:]).abs().nan_to_num()
+        if travel[:, :, self._fixed].amax() > 0.02 * travel.amax():
+            raise ValueError(
+                "The model knows only its benchmark's motion, from which the hips' movement and turning are "
+                "removed, but this clip's hips move. Use the `humanoid` model."
+            )
+
     def _observed(self, history: Tensor) -> Tensor:
         history = history if self._same_joints else self.match.take(history)
         return history if self._inward is None else self._inward(history)
@@ -168,15 +178,6 @@ def _fixed_joints(wanted: Skeleton, rig: Skeleton) -> list[int]:
     if on_benchmark and names >= {"LeftLeg", "RightLeg", "Head"} and not names & fixed:
         return rig.indices(sorted(fixed.intersection(rig.names)))
     return []
-
-
-def _check_root_is_still(history: Tensor, fixed: list[int]) -> None:
-    travel = (history - history[:, -1:]).abs().nan_to_num()
-    if len(history) and travel[:, :, fixed].amax() > 0.02 * travel.amax():
-        raise ValueError(
-            "The model knows only its benchmark's motion, from which the hips' movement and turning are removed, "
-            "but this clip's hips move. Use the `humanoid` model."
-        )
 
 
 class _Resampler:
