@@ -52,6 +52,7 @@ class ReversibleIteration(Solver):
     """`z[k+1] = (z[k-1] + f(z[k])) / 2`, whose inverse is `z[k-1] = 2 z[k+1] - f(z[k])`."""
 
     tape: _Tape | None = None
+    remedy = "Try a looser rtol, or IFT() or Unrolled(), whose solvers need far fewer steps"
 
     def start(self, first: Evaluation) -> Run:
         return _ReversingRun(first.z, self.tape)
@@ -154,16 +155,20 @@ class _Tape:
 
     def evaluate(self, *arguments: Any, **keywords: Any) -> Any:
         """`f`, saving nothing. The first evaluation saves as usual, since it may fill caches."""
-        step, shapes = len(self.steps) - 1, []
+        step, shapes, live = len(self.steps) - 1, [], []
         if step < 0:
             return self.f(*arguments, **keywords)
 
         def pack(tensor: Tensor) -> int:
             shapes.append(tensor.shape)
+            live.append(tensor)  # A cell that takes a gradient itself needs these while it runs.
             return len(shapes) - 1
 
-        with saved_tensors_hooks(pack, lambda index: self._unpack(step, shapes)[index]):
-            return self.f(*arguments, **keywords)
+        try:
+            with saved_tensors_hooks(pack, lambda index: (live or self._unpack(step, shapes))[index]):
+                return self.f(*arguments, **keywords)
+        finally:
+            live.clear()
 
     def _unpack(self, step: int, shapes: list[torch.Size]) -> list[Tensor]:
         if step > self.position:  # A backward pass begins.

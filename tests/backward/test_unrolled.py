@@ -118,6 +118,20 @@ def test_reversible_repeats_its_backward_pass_and_gives_second_derivatives():
     assert torch.equal(untaped, solve(x))
 
 
+def test_reversible_follows_a_cell_that_takes_a_gradient_itself():
+    x = torch.randn(2, 3, dtype=torch.float64, requires_grad=True)
+
+    def descend(z):
+        z = z if z.requires_grad else z.detach().requires_grad_()
+        return z - torch.autograd.grad((z - x).cosh().sum() / 3, z, create_graph=True)[0]
+
+    options = {"solver": Reversible.solver, "stop": exactly(12)}
+    found, expected = (
+        fixed_point(descend, 0 * x, backward=rule, **options) for rule in (Reversible(), Unrolled())
+    )
+    assert_near(gradient(found.value, x), gradient(expected.value, x), 1e-12)
+
+
 def test_reversible_memory_does_not_grow_with_the_steps():
     cell, x = Cell(128, 0.99, torch.float32), 0.01 * torch.randn(32, 128)
 
