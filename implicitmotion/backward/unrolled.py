@@ -1,8 +1,9 @@
 """Gradients of the steps that a solve took, from their graphs or by taking them again backwards."""
 
+import atexit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch import Tensor
@@ -180,9 +181,7 @@ class _Tape:
             undone = _plus((2 * later[0], 2 * later[1]), -self.image)
             self.pair = _choose(moved, undone, earlier), self.pair[1]
         if [tensor.shape for tensor in self.saved] != shapes:
-            raise RuntimeError(
-                "Reversible evaluated f again in the backward pass, and it ran other operations."
-            )
+            _abandon("Reversible evaluated f again in the backward pass, and it ran other operations.")
         return self.saved
 
     def _visit(self, step: int, pair: tuple[Exact, Exact]) -> None:
@@ -190,7 +189,7 @@ class _Tape:
         layout, point, (_, checksum, requires_grad) = self.problem.layout, pair[1][0], self.steps[step]
         size = torch.maximum(layout.norm(point), layout.norm(self.end[1][0]))[:, 0]
         if ((point @ self.probe - checksum).abs() > torch.finfo(layout.dtype).eps ** 0.5 * size).any():
-            raise RuntimeError(
+            _abandon(
                 f"Reversible could undo only {len(self.steps) - step} of {len(self.steps) + 1} steps, so its "
                 "gradient would be wrong. Pass a max_steps below that number, or use IFT() or Unrolled(). "
                 "It also needs f to be deterministic, and unchanged since the forward pass."
@@ -199,6 +198,14 @@ class _Tape:
         with torch.enable_grad(), torch.autocast(*self.autocast):
             leaves = layout.unflatten(point.to(layout.dtype, copy=True).requires_grad_(requires_grad))
             self.image = layout.flatten(self.problem(leaves, _saving(self.f, self.saved))).detach()
+
+
+def _abandon(message: str) -> NoReturn:
+    """Raise from a backward pass. torch leaves the rest of it queued, and would abort if that outlived Python."""
+    atexit.register(
+        lambda: torch.zeros((), requires_grad=True).backward()
+    )  # Any later pass clears the queue.
+    raise RuntimeError(message)
 
 
 def _saving(f: Callable[..., Any], saved: list[Tensor]) -> Callable[..., Any]:
