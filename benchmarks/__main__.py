@@ -19,7 +19,6 @@ NAMES = [
     "readers",
     "viewer",
     "features",
-    "particles",
     "stream_memory",
     "exported",
     "humanoid",
