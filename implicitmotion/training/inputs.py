@@ -29,6 +29,7 @@ from implicitmotion.data.origin import far_origin
 from implicitmotion.data.rigs import JointMapping, find_joints, match_joints, turn, up_axis
 from implicitmotion.data.splits import SPLITS, held_out_clips, refuse_leaks, split_clips
 from implicitmotion.models.forecaster import Forecaster
+from implicitmotion.models.retarget import Retarget
 
 Data = Dataset | str | os.PathLike[str] | Motion | Sequence[Motion | Clip]
 
@@ -157,6 +158,7 @@ def _on_model_joints(clip: Clip, model: Forecaster, mapping: JointMapping | None
     motion = clip.motion
     try:
         positions = find_joints(model.skeleton, motion, mapping).take(motion.positions)
+        Retarget(model, motion, None, mapping).check_root(motion.positions[None])
     except ValueError as error:
         raise ValueError(f"{clip.name}: {error}") from error
     return replace(clip, motion=Motion(positions, motion.fps, model.skeleton, motion.units))

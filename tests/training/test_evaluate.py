@@ -6,6 +6,7 @@ import torch
 
 from implicitmotion import evaluate, write_motion
 from implicitmotion.data import Motion, Skeleton
+from implicitmotion.data.bodies import CMU
 from implicitmotion.data.rigs import HUMANOID
 from implicitmotion.data.synthetic import synthetic_clips
 from implicitmotion.models import MotionDEQ
@@ -92,3 +93,11 @@ def test_a_humanoid_model_is_scored_on_keypoints_that_have_no_pelvis():
     clip.positions[:, pelvis] = clip.positions[:, hips].mean(1)
     keypoints = clip.subset([name for name in HUMANOID.names if name != "pelvis"])
     assert evaluate(model, keypoints).mpjpe == pytest.approx(evaluate(model, clip).mpjpe, rel=1e-3)
+
+
+def test_a_benchmarks_model_is_not_scored_on_clips_whose_hips_move():
+    positions = torch.randn(1, 38, 3) * 300 + torch.randn(40, 38, 3).cumsum(0)
+    with pytest.raises(ValueError, match=r"clip 0.*hips move"):
+        evaluate("cmu", Motion(positions, 60, CMU.skeleton))
+    positions[:, [0, 1, 2, 7, 8, 13]] = positions[0, [0, 1, 2, 7, 8, 13]]
+    assert evaluate("cmu", Motion(positions, 60, CMU.skeleton)).windows == 6
