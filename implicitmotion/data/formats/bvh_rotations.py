@@ -1,6 +1,7 @@
 """Recovering a BVH rig's channel values from its joints' positions."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -68,10 +69,10 @@ def _euler_angles(turns: np.ndarray, axes: str, start: np.ndarray) -> np.ndarray
     """Angles in degrees that run on from `start` without jumps, since animation tools interpolate them."""
     from scipy.spatial.transform import Rotation
 
-    order = axes + "".join(axis for axis in "XYZ" if axis not in axes)
+    order: Any = axes + "".join(axis for axis in "XYZ" if axis not in axes)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Gimbal lock")  # the angles still give the right rotation
-        angles = Rotation.from_matrix(turns).as_euler(order, degrees=True)  # type: ignore[arg-type]
+        angles = Rotation.from_matrix(turns).as_euler(order, degrees=True)
     angles = np.vstack([np.pad(start, (0, 3 - len(axes))), angles])
     twins = angles * [1, -1, 1] + 180  # the same rotations
 
