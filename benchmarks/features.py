@@ -2,9 +2,10 @@
 
     python -m benchmarks.features
 
-Inputs are synthetic. The readers have their own benchmark.
+Inputs are synthetic. The readers, the particle cells and ONNX export have their own benchmarks.
 """
 
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -14,9 +15,22 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import race, table
-from implicitmotion import Stream, evaluate, fit, load, predict, read_motion, write_motion
+from implicitmotion import (
+    Stream,
+    argmin,
+    evaluate,
+    fit,
+    fixed_point,
+    load,
+    predict,
+    read_motion,
+    root_find,
+    write_motion,
+)
+from implicitmotion.backward import Reversible, Unrolled
 from implicitmotion.data import Motion, Skeleton, Windows
 from implicitmotion.data.synthetic import synthetic_clips
+from implicitmotion.layers import MonotoneConv, MonotoneLinear
 from implicitmotion.models import MotionDEQ
 from implicitmotion.viz import write_forecast
 
@@ -31,12 +45,38 @@ def rig_clip(joints, frames):
     return Motion(positions, clip.fps, Skeleton(names, [*clip.skeleton.parents, *hosts]), clip.units)
 
 
+def layer_features(batch):
+    """Each is a solve and its backward pass, with 32 numbers a sample."""
+    mix, x = torch.nn.Linear(32, 32), torch.randn(batch, 32, requires_grad=True)
+    dense, convolution, start = MonotoneLinear(32), MonotoneConv(2), torch.zeros(batch, 32)
+
+    def cell(z):
+        return torch.tanh(mix(z) + x)
+
+    solves = {
+        "`fixed_point`": lambda: fixed_point(cell, start),
+        "with `has_aux`": lambda: fixed_point(lambda z: (cell(z), z), start, has_aux=True),
+        "with `segments`": lambda: fixed_point(cell, start, segments=torch.arange(batch) // 8),
+        "with a complex state": lambda: fixed_point(lambda z: 0.5j * z.roll(1, 1) + x, start + 0j),
+        "with `Unrolled`": lambda: fixed_point(cell, start, backward=Unrolled()),
+        "with `Reversible`": lambda: fixed_point(cell, start, backward=Reversible()),
+        "`root_find`": lambda: root_find(lambda z: z**3 + z - cell(z), start),
+        "`argmin`": lambda: argmin(lambda z: (z.cosh() + (mix(z) - x).square()).sum(dim=1), start),
+        "`MonotoneLinear`": lambda: dense(start, x),
+        "`MonotoneConv`": lambda: convolution(start.view(-1, 2, 4, 4), x.view(-1, 2, 4, 4)),
+    }
+    return {name: lambda solve=solve: solve().value.real.sum().backward() for name, solve in solves.items()}
+
+
 def python_features(clip, folder):
     humanoid, own = load("humanoid"), MotionDEQ(clip.skeleton).eval()
     forecast, stream = predict(humanoid, clip), Stream(humanoid, clip.skeleton, clip.fps)
     windows, observed = Windows([clip], 10, 25), clip.crop(len(clip) - 30)
     write_motion(clip, folder / "clip.npz")
     stream.push(clip.positions[None, :15])
+    timed, clock = Stream(humanoid, clip.skeleton, clip.fps), itertools.count(15)
+    timed.push(clip.positions[None, :15], times=torch.arange(15) / clip.fps)
+    lossy = clip.positions[None, 15:16].index_fill(2, torch.tensor([3, 8]), torch.nan)
     return {
         "`load`": lambda: load("humanoid"),
         "`read_motion`, .npz": lambda: read_motion(folder / "clip.npz"),
@@ -48,42 +88,37 @@ def python_features(clip, folder):
         ),
         "`evaluate`": lambda: evaluate(humanoid, clip),
         "`predict`": lambda: predict(humanoid, clip),
+        "with `seconds=3`": lambda: predict(humanoid, clip, seconds=3),
+        "with `samples=10`": lambda: predict(humanoid, clip, samples=10),
         "`Stream.push`": lambda: stream.push(clip.positions[None, 15:16]),
+        "with `times` and lost joints": lambda: timed.push(lossy, times=[next(clock) / clip.fps + 0.004]),
         **{
             f"`write_forecast`, {kind}": lambda kind=kind: write_forecast(
                 folder / f"out{kind}", observed, forecast
             )
-            for kind in (".html", ".png", ".gif", ".bvh", ".csv")
+            for kind in (".html", ".png", ".gif", ".bvh", ".csv", ".trc")
         },
     }
 
 
 def commands(clip):
-    tool = ["-m", "implicitmotion"]
+    page, tool = clip.with_suffix(".html"), ["-m", "implicitmotion"]
+    predicting, training = (
+        [*tool, "predict", clip, "--out", page],
+        [*tool, "train", clip, "--steps", "5", "--out"],
+    )
     return {
         "`import torch`, for comparison": ["-c", "import torch"],
-        "`import implicitmotion`": ["-c", "import implicitmotion"],
         "`from implicitmotion import fixed_point`": ["-c", "from implicitmotion import fixed_point"],
         "`implicitmotion --help`": [*tool, "--help"],
         "`implicitmotion inspect`": [*tool, "inspect", clip],
-        "`implicitmotion predict`, to the viewer": [
-            *tool,
-            "predict",
-            clip,
-            "--out",
-            clip.with_suffix(".html"),
-        ],
+        "`implicitmotion predict`, to the viewer": predicting,
+        "with `--samples 10 --seconds 2`": [*predicting, "--samples", "10", "--seconds", "2"],
         "`implicitmotion evaluate`": [*tool, "evaluate", "humanoid", clip],
         "`implicitmotion stream`": [*tool, "stream", clip],
-        "`implicitmotion train --steps 5`": [
-            *tool,
-            "train",
-            clip,
-            "--out",
-            clip.parent / "run",
-            "--steps",
-            "5",
-        ],
+        "`implicitmotion train --steps 5`": [*training, clip.parent / "run"],
+        "with `--from humanoid`": [*training, clip.parent / "tuned", "--from", "humanoid"],
+        "with `--humanoid`": [*training, clip.parent / "mixed", "--humanoid"],
     }
 
 
@@ -97,6 +132,11 @@ def time_process(arguments):
 
 def main(quick: bool = False) -> None:
     torch.manual_seed(0)
+    batches = [8] if quick else [32, 320]
+    columns = [race(layer_features(batch), seconds=0 if quick else 0.3, warmup=1) for batch in batches]
+    rows = [[label, *(1000 * times[label] for times in columns)] for label in columns[0]]
+    table("A solve and its gradient, in ms", ["", *(f"Batch {batch}" for batch in batches)], rows)
+
     sizes, columns = [(17, 90)] if quick else [(17, 300), (17, 3000), (170, 300)], []
     for joints, frames in sizes:
         with tempfile.TemporaryDirectory() as name:
