@@ -4,16 +4,16 @@ import re
 
 import griffe
 
-EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
+EXAMPLE = re.compile(r"^( *)>>> .*(?:\n.+)*", re.MULTILINE)
 SHARED_ENTRY = re.compile(r"^    (\w+)((?:, \w+)+)(: .*(?:\n {8}.*)*)", re.MULTILINE)
 
 
 class Habits(griffe.Extension):
-    """A bare `>>>` example becomes a block of code, and an entry such as `past, future: ...` one entry a name."""
+    """A `>>>` example becomes a block of code, and an entry such as `past, future: ...` one entry a name."""
 
     def on_instance(self, *, obj, **_):
         if obj.docstring:
-            text = EXAMPLE.sub(r"```pycon\n\g<0>\n```", obj.docstring.value)
+            text = EXAMPLE.sub(r"\1```pycon\n\g<0>\n\1```", obj.docstring.value)
             obj.docstring.value = SHARED_ENTRY.sub(split_entry, text)
 
 

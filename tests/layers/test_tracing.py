@@ -11,7 +11,7 @@ from implicitmotion import ImplicitLayer, fixed_point
 from implicitmotion.backward import IFT, Neumann, Reversible, Unrolled
 from implicitmotion.layers import Dropout, spectral_norm, weight_norm
 from implicitmotion.solvers import GMRES, Anderson, Broyden, ConvergenceError, FixedPoint, Run, Solver, Stop
-from tests.solvers.problems import Cell, assert_near, problem, unroll
+from tests.solvers.problems import Cell, HeavyBall, assert_near, problem, unroll
 
 
 @pytest.fixture(autouse=True)
@@ -67,20 +67,6 @@ def test_onnx_stays_adaptive_and_marks_a_strict_failure():
     value, status, steps, _ = session.run(None, {"x": torch.cat([hard, hard[:1] * torch.nan]).numpy()})
     assert_near(torch.tensor(value[:5]), expected.value, 1e-5)
     assert (status.tolist(), steps[:5].tolist()) == ([0, 0, 0, 0, 0, 2], expected.steps.tolist())
-
-
-class HeavyBall(Solver):
-    def start(self, first):
-        return HeavyBallRun(first.z)
-
-
-class HeavyBallRun(Run):
-    def __init__(self, z):
-        self.previous = z
-
-    def propose(self, evaluation):
-        velocity, self.previous = evaluation.z - self.previous, evaluation.z
-        return evaluation.fz + 0.1 * velocity
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """Problems that the tests of the solvers, the gradients and the layer share."""
 
+from dataclasses import dataclass
+
 import pytest
 import torch
 from torch import nn
 
-from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint
+from implicitmotion.solvers import GMRES, Anderson, Broyden, FixedPoint, Run, Solver
 
 NONLINEAR = [FixedPoint(), FixedPoint(0.7), Anderson(), Anderson(3, 0.8), Broyden(), Broyden(4, True)]
 each_solver = pytest.mark.parametrize("solver", [*NONLINEAR, GMRES()], ids=repr)
@@ -22,6 +24,21 @@ class Cell(nn.Module):
 
     def forward(self, z, x):
         return torch.tanh(self.linear(z) + x)
+
+
+@dataclass(frozen=True)
+class HeavyBall(Solver):
+    def start(self, first):
+        return HeavyBallRun(first.z)
+
+
+class HeavyBallRun(Run):
+    def __init__(self, z):
+        self.previous = z
+
+    def propose(self, evaluation):
+        velocity, self.previous = evaluation.z - self.previous, evaluation.z
+        return evaluation.fz + 0.1 * velocity
 
 
 def problem(batch=5, width=6, dtype=torch.float64):

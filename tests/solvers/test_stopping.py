@@ -1,5 +1,4 @@
 import pickle
-from dataclasses import dataclass
 
 import pytest
 import torch
@@ -13,12 +12,18 @@ from implicitmotion.solvers import (
     Broyden,
     ConvergenceError,
     FixedPoint,
-    Run,
-    Solver,
     Status,
     Stop,
 )
-from tests.solvers.problems import assert_near, each_nonlinear_solver, each_solver, problem, residual, unroll
+from tests.solvers.problems import (
+    HeavyBall,
+    assert_near,
+    each_nonlinear_solver,
+    each_solver,
+    problem,
+    residual,
+    unroll,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 both_ways = pytest.mark.parametrize("compact", [False, True])
@@ -213,21 +218,6 @@ def test_training_memory_does_not_grow_with_the_budget(solver):
         torch.autograd.grad(solution.value.sum(), x)
 
     assert peak_memory(lambda: train(300)) <= 1.1 * peak_memory(lambda: train(30))
-
-
-@dataclass(frozen=True)
-class HeavyBall(Solver):
-    def start(self, first):
-        return HeavyBallRun(first.z)
-
-
-class HeavyBallRun(Run):
-    def __init__(self, z):
-        self.previous = z
-
-    def propose(self, evaluation):
-        velocity, self.previous = evaluation.z - self.previous, evaluation.z
-        return evaluation.fz + 0.1 * velocity
 
 
 def test_a_users_solver_gets_compaction_and_gradients():
