@@ -11,7 +11,7 @@ from implicitmotion.backward import IFT, Backward
 from implicitmotion.backward.roots import RootIFT
 from implicitmotion.layers.implicit import check_settings, fixed_point
 from implicitmotion.solvers import GMRES, Newton, Solution, Solver, Stop
-from implicitmotion.solvers.derivatives import vjp
+from implicitmotion.solvers.derivatives import check_derivative, vjp
 from implicitmotion.solvers.descent import NewtonDescent
 from implicitmotion.solvers.internals import pytree, whole_or_eager
 from implicitmotion.solvers.newton import NewtonRoot
@@ -96,6 +96,7 @@ def argmin(
         if not isinstance(value, Tensor) or not value.is_floating_point():
             kind = value.dtype if isinstance(value, Tensor) else type(value).__name__
             raise ValueError(f"energy must return a real tensor with one value a sample, but returned {kind}")
+        check_derivative("energy", pytree.tree_leaves(z)[0], value)
         return value.reshape(-1), aux
 
     def gradient(z: Any, /, *inputs: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
 """Derivatives of the user's function in the middle of a solve, where no gradient is otherwise recorded."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -9,7 +9,10 @@ from torch import Tensor
 from torch.compiler import is_compiling, is_exporting
 
 from implicitmotion.solvers import internals
-from implicitmotion.solvers.linear import Product, as_matrix
+from implicitmotion.solvers.control import somewhere
+from implicitmotion.solvers.history import inner
+from implicitmotion.solvers.linear import Product, as_matrix, length, nonzero, scrambled
+from implicitmotion.solvers.state import Layout
 
 
 def vjp(
@@ -46,14 +49,43 @@ def vjp(
     return value, pull, aux
 
 
+def check_derivative(name: str, z: Tensor, value: Tensor) -> None:
+    """Refuse a function that autograd cannot follow, whose derivative would pass for zero."""
+    if not is_compiling() and torch.is_grad_enabled() and z.requires_grad and not value.requires_grad:
+        raise ValueError(
+            f"Newton needs the derivative of {name}, but its result has none. Compute it from z in torch, without "
+            "detach, NumPy or no_grad. root_find with solver=Broyden() needs no derivative."
+        )
+
+
 def linearise(function: Product, z: Tensor, nested: bool) -> tuple[Tensor, Product]:
     """`function(z)`, and products with its Jacobian's transpose, `nested` if a loop of their own takes them."""
-    if (
-        nested and is_compiling()
-    ):  # The body of a traced loop cannot use a graph that was recorded outside it.
+    # The body of a traced loop cannot use a graph that was recorded outside it.
+    if nested and is_compiling():
         return function(z), lambda v: vjp(lambda z: (function(z), ()), z)[1](v)[0]
     value, pull, _ = vjp(lambda z: (function(z), ()), z)
     return value.detach(), lambda v: pull(v)[0]
+
+
+def transpose(layout: Layout, function: Product, pull: Product, z: Tensor) -> Product:
+    """Products with the Jacobian itself, given `pull`, which takes them with its transpose.
+
+    Autograd gives them by differentiating `pull`. For fused attention that raises, and for a function that is
+    `once_differentiable` it silently drops terms, so there central differences serve.
+    """
+    with suppress(RuntimeError):
+        push = linearise(pull, torch.zeros_like(z), nested=True)[1]
+        if is_compiling():
+            return push
+        size = length(layout, pulled := pull(probe := scrambled(layout, z)).detach())
+        if not somewhere((inner(layout, probe, push(pulled / nonzero(size))) - size).abs() > 0.02 * size):
+            return lambda v: push(v).detach()
+
+    def differenced(v: Tensor) -> Tensor:
+        width = torch.finfo(z.dtype).eps ** (1 / 3) * nonzero(length(layout, z)) / nonzero(length(layout, v))
+        return (function(z + width * v) - function(z - width * v)).detach() / (2 * width)
+
+    return differenced
 
 
 def differences(function: Product, z: Tensor, scale: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from implicitmotion.solvers.linear import (
     is_rounding,
     length,
     nonzero,
+    scrambled,
 )
 from implicitmotion.solvers.newton import (
     INNER_RTOL,
@@ -24,7 +25,7 @@ from implicitmotion.solvers.newton import (
     NewtonMap,
     NewtonRoot,
     Plan,
-    unless_underflowing,
+    count_live,
 )
 from implicitmotion.solvers.state import Layout
 
@@ -36,6 +37,7 @@ class _Curvature(NamedTuple):
     """A downhill step, and the unit direction that bends least.
 
     `bend` and `largest` are curvatures, and `least` is their ratio in units that make the Hessian's diagonal 1.
+    `effects` is zero for each unknown whose row of the Hessian is.
     """
 
     step: Tensor
@@ -44,6 +46,7 @@ class _Curvature(NamedTuple):
     least: Tensor
     bend: Tensor
     largest: Tensor
+    effects: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,9 +57,12 @@ class NewtonDescent(NewtonRoot):
     patience: ClassVar[float] = float("inf")
     goal = "minimum"
     remedy = (
-        "Try a larger max_steps or float64, and check that the energy is smooth and bounded below. For a "
-        "constraint or an L1 term, give fixed_point a projected gradient step"
+        "Try a larger max_steps or float64, and check that the energy is smooth, bounded below and not flat "
+        "at the start. For a constraint or an L1 term, give fixed_point a projected gradient step"
     )
+
+    def equation(self, z: Tensor, fz: Tensor) -> Tensor:
+        return fz  # A linear energy's gradient has no derivative, which is no mistake.
 
     def has_fallen(self, merit: Tensor, first: Tensor, share: Tensor) -> Tensor:
         return merit <= first + 8 * torch.finfo(first.dtype).eps * first.abs()
@@ -86,7 +92,7 @@ class NewtonDescent(NewtonRoot):
         step, promise = found.step, -inner(layout, gradient, found.step)
         stride, suspect = length(layout, step), found.least < -NOISE * eps
         concave = suspect & (found.bend < -NOISE * eps * found.largest)
-        trusted = found.trusted & ~concave
+        trusted, live = found.trusted & ~concave, count_live(layout, gradient.abs() + found.effects)
         if somewhere(close := stride <= short):
             reach = size.maximum(problem.at_start("size"))
             kick = (
@@ -97,21 +103,25 @@ class NewtonDescent(NewtonRoot):
             moves = [(6 * step, close & (energy(z + 6 * step * close) < bar))]
             if somewhere(flat):
                 below = bar - 8 * eps * found.largest * reach * reach
-                moves += [(move, flat & (energy(z + move * flat) < below)) for move in (-kick, kick)]
+                behind, ahead = [energy(z + move * flat) for move in (-kick, kick)]
+                moves += [(-kick, flat & (behind < below)), (kick, flat & (ahead < below))]
+                # A plateau may be the rim of a well that has underflowed.
+                plateau = (live == 0) & (behind.maximum(ahead) <= merit)
+                trusted = trusted & ~plateau
             # A faint bend is either rounding, as along a family of minima, or a saddle in unknowns of other units.
             if somewhere(faint := close & suspect & ~concave):
                 moves += [(move, faint & (energy(z + move * faint) < bar)) for move in (kick / 30, kick)]
             moves += [(kick, close & concave & (stride <= -1e-3 * found.least * reach))]
             for move, lower in moves:
                 step, promise, trusted = torch.where(lower, move, step), promise * ~lower, trusted & ~lower
-        merit = unless_underflowing(merit, length(layout, gradient) + found.largest)
-        return Plan(step, torch.zeros_like(step), merit, promise, trusted)
+        return Plan(step, torch.zeros_like(step), merit, promise, trusted, live, torch.zeros_like(merit))
 
 
 def _by_eigenvalues(layout: Layout, hessian: Tensor, gradient: Tensor, z: Tensor) -> _Curvature:
     """The Newton step with each curvature replaced by its size (Dauphin et al., 2014)."""
     eps, diagonal = torch.finfo(z.dtype).eps, hessian.diagonal(dim1=1, dim2=2).abs()
-    largest = hessian.abs().amax(dim=(1, 2))[:, None]
+    effects = hessian.abs().amax(dim=2)
+    largest = effects.amax(dim=1, keepdim=True)
     # Scaling to a unit diagonal keeps the curvatures' signs, and frees them from the unknowns' units.
     units = torch.where(diagonal > 0, diagonal, nonzero(largest)).sqrt()
     scaled = hessian / units[:, None] / units[:, :, None]
@@ -128,7 +138,9 @@ def _by_eigenvalues(layout: Layout, hessian: Tensor, gradient: Tensor, z: Tensor
     curved = finite & (largest > 0)
     step = torch.where(curved, step, _steepest(layout, gradient, z))
     trusted, unit, lowest = curved | (layout.norm(step) == 0), length(layout, direction), values[:, :1]
-    return _Curvature(step, trusted, direction / unit, lowest / nonzero(top), lowest / unit / unit, largest)
+    return _Curvature(
+        step, trusted, direction / unit, lowest / nonzero(top), lowest / unit / unit, largest, effects
+    )
 
 
 def _by_products(
@@ -149,31 +161,21 @@ def _by_products(
 
     # On a right-hand side with a part along every eigenvector, conjugate gradients must meet a negative
     # curvature before they can converge (Royer et al., 2020). Otherwise they lean towards the least one.
-    close, scrambled = length(layout, step) <= short, _scrambled(layout, z)
-    largest = length(layout, product(scrambled))
+    close, mixed = length(layout, step) <= short, scrambled(layout, z)
+    effects = product(mixed).abs()
+    largest = length(layout, effects)
     largest = torch.where(slope > 0, largest.maximum(gain), largest)
     shift = NOISE * eps * largest
     probe, last = conjugate_gradients(
-        layout, lambda v: product(v) + shift * v, scrambled * close, INNER_RTOL, budget
+        layout, lambda v: product(v) + shift * v, mixed * close, INNER_RTOL, budget
     )
     searched = probe.error <= INNER_RTOL
-    direction = torch.where(searched & close, probe.x, torch.where(close, last, scrambled))
+    direction = torch.where(searched & close, probe.x, torch.where(close, last, mixed))
     direction = direction / length(layout, direction)
     bend, trusted = inner(layout, direction, product(direction)), trusted & (searched | (largest == 0))
-    return _Curvature(step, trusted, direction, bend / nonzero(largest), bend, largest)
+    return _Curvature(step, trusted, direction, bend / nonzero(largest), bend, largest, effects)
 
 
 def _steepest(layout: Layout, gradient: Tensor, z: Tensor) -> Tensor:
     """A step down the gradient as long as the state, for where no curvature gives a scale."""
     return gradient / nonzero(length(layout, gradient)) * -nonzero(length(layout, z))
-
-
-def _scrambled(layout: Layout, z: Tensor) -> Tensor:
-    """A unit vector with no pattern, which does not depend on a sample's place in the batch."""
-    rows, columns = [torch.arange(size, device=z.device).double() for size in z.shape]
-    rows = rows[:, None] - layout.total(rows[:, None]) / layout.total(torch.ones_like(rows[:, None]))
-    scrambled = torch.sin(1e4 * torch.sin(rows * z.shape[1] + columns + 0.7)).to(z.dtype) + torch.zeros_like(
-        z
-    )
-    scrambled = layout.flatten(layout.unflatten(scrambled))  # This clears any padding.
-    return scrambled / layout.norm(scrambled)

@@ -5,7 +5,7 @@ Unlike the loop, these methods see `A v` itself and not `v - A v`, which would r
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import torch
@@ -45,12 +45,22 @@ def is_rounding(residual: Tensor, gain: Tensor, size: Tensor) -> Tensor:
     return residual <= 8 * torch.finfo(size.dtype).eps * gain * size
 
 
+def scrambled(layout: Layout, like: Tensor) -> Tensor:
+    """A unit vector with no pattern, which does not depend on a sample's place in the batch."""
+    rows, columns = [torch.arange(size, device=like.device).double() for size in like.shape]
+    rows = rows[:, None] - layout.total(rows[:, None]) / layout.total(torch.ones_like(rows[:, None]))
+    noise = torch.sin(1e4 * torch.sin(rows * like.shape[1] + columns + 0.7)).to(like.dtype)
+    noise = layout.flatten(layout.unflatten(noise + torch.zeros_like(like)))  # This clears any padding.
+    return noise / layout.norm(noise)
+
+
 def as_matrix(product: Product, like: Tensor, unrolled: bool = False) -> Tensor:
     """(B, N, N) whose rows are the products with the N unit vectors, so A's transpose."""
     units = torch.eye(like.shape[1], dtype=like.dtype, device=like.device)[:, None] + torch.zeros_like(like)
-    if unrolled or like.shape[1] <= FEW:
-        return torch.stack([product(unit) for unit in units.unbind()], dim=1)
-    return torch.vmap(product, out_dims=1)(units)
+    if not unrolled and like.shape[1] > FEW:
+        with suppress(RuntimeError):  # vmap refuses sparse matrices, and custom functions that leave torch.
+            return torch.vmap(product, out_dims=1)(units)
+    return torch.stack([product(unit) for unit in units.unbind()], dim=1)
 
 
 def eliminate(layout: Layout, matrix: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

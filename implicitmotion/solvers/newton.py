@@ -10,9 +10,18 @@ from torch.compiler import is_exporting
 
 from implicitmotion.solvers.base import Evaluation, Run, Solver
 from implicitmotion.solvers.control import choose, everywhere, somewhere
-from implicitmotion.solvers.derivatives import differences, linearise
+from implicitmotion.solvers.derivatives import check_derivative, differences, linearise, transpose
 from implicitmotion.solvers.history import inner
-from implicitmotion.solvers.linear import Product, as_matrix, eliminate, gmres, is_rounding, length, nonzero
+from implicitmotion.solvers.linear import (
+    Product,
+    as_matrix,
+    eliminate,
+    gmres,
+    is_rounding,
+    length,
+    nonzero,
+    scrambled,
+)
 from implicitmotion.solvers.problem import Problem
 from implicitmotion.solvers.state import Layout, State
 from implicitmotion.solvers.stop import Stop, check_count
@@ -43,7 +52,7 @@ class Newton(Solver):
     dense: int = 64
     max_products: int = 2000
     restart: int = 100
-    # After this many steps without progress, a full step is forced, to leave a local minimum of `|g|`.
+    # After this many steps without progress, a leap is forced, to leave a local minimum of `|g|`.
     patience: ClassVar[float] = 8
 
     def __post_init__(self) -> None:
@@ -68,7 +77,8 @@ class Newton(Solver):
 
     def start(self, first: Evaluation) -> Run:
         assert isinstance(first, Trial)
-        return _LineSearch(first, self.patience)
+        scalar = first.layout.segments is None and first.z.shape[1] == 1
+        return (_BracketedSearch if scalar else _LineSearch)(first, self.patience)
 
     def is_dense(self, layout: Layout) -> bool:
         """Whether to build this state's Jacobian."""
@@ -98,11 +108,12 @@ class Newton(Solver):
             step, error = eliminate(layout, jacobian, -g)
             trusted, uphill = error <= TRUSTED, (unit[:, :, None] * jacobian).sum(dim=1)
             push: Product = lambda v: (jacobian * v[:, None]).sum(dim=2)  # noqa: E731
-        else:  # Products with G itself come from transposing the linear map `pull`.
-            transposed, uphill = linearise(pull, torch.zeros_like(z), nested=True)[1], pull(unit).detach()
-            push = lambda v: transposed(v).detach()  # noqa: E731
+            effects = jacobian.abs().sum(dim=1)
+        else:
+            push, uphill = transpose(layout, problem.equation, pull, z), pull(unit).detach()
             step, error, _, gain = gmres(layout, push, -g, INNER_RTOL, self.max_products, self.restart)
             trusted = (error <= TRUSTED) | is_rounding(error * merit, gain, length(layout, z))
+            effects = pull(scrambled(layout, z)).detach()
         slope = length(layout, uphill)
         uphill = uphill / nonzero(slope)
         response = nonzero(length(layout, push(uphill)))
@@ -112,8 +123,8 @@ class Newton(Solver):
         if not everywhere(trusted):
             # Where G is singular, go down |g|. Where G is zero, as for a cubic at 0, any move will do.
             fallback = torch.where(slope > 0, corner, -unit * nonzero(length(layout, z)))
-            step = torch.where(usable & (error < 0.99), step, fallback)
-        return Plan(step, corner, unless_underflowing(merit, merit + slope), merit, trusted)
+            step, trusted = torch.where(usable & (error < 0.99), step, fallback), trusted | (merit == 0)
+        return Plan(step, corner, merit, merit, trusted, count_live(layout, effects), unit[:, :1])
 
 
 class NewtonRoot(Newton):
@@ -123,6 +134,7 @@ class NewtonRoot(Newton):
     remedy = "Try another start, a larger max_steps, float64, or an atol if the root is zero"
 
     def equation(self, z: Tensor, fz: Tensor) -> Tensor:
+        check_derivative("g", z, fz)
         return fz
 
 
@@ -135,6 +147,8 @@ class Plan(NamedTuple):
         merit: What the line search lowers.
         promise: The rate at which the merit starts to fall, per full step. Zero asks for the whole step.
         trusted: Whether a short step shows that the answer is near.
+        live: How many unknowns have any effect here. One that has saturated has none.
+        sign: That of the first equation, or zero if a change of sign does not bracket an answer.
     """
 
     step: Tensor
@@ -142,6 +156,8 @@ class Plan(NamedTuple):
     merit: Tensor
     promise: Tensor
     trusted: Tensor
+    live: Tensor
+    sign: Tensor
 
 
 class Trial(Evaluation):
@@ -172,7 +188,7 @@ class NewtonMap(Problem):
         return self.solver.equation(z, self.layout.flatten(self(self.layout.unflatten(z))))
 
     def at_start(self, name: str) -> Tensor:
-        """The start's "z", "merit" or "size". A size of zero counts as 1, for want of any other scale."""
+        """The start's "z", "merit", "live" or "size". A size of zero counts as 1, for want of any other scale."""
         return self._start[name] if self.rows is None else self._start[name][self.rows]
 
     def short(self, size: Tensor) -> Tensor:
@@ -190,13 +206,15 @@ class NewtonMap(Problem):
         stride, judged, short = length(layout, plan.step), plan.step, self.short(length(layout, z))
         if step == 1:  # The loop takes its scale from the first step, which a nearly singular G makes huge.
             judged = judged * (2 * self.at_start("size") / nonzero(stride)).clamp_max(1)
-            self._start["merit"] = plan.merit
+            self._start["merit"], self._start["live"] = plan.merit, plan.live.clamp_min(1)
         if somewhere(close := stride <= short):
             # After a leap far out, or on to a plateau, a step may be short though nothing has improved.
-            share = short / length(layout, z - self.at_start("z"))
+            share = short / (moved := length(layout, z - self.at_start("z")))
             fallen = (share >= 1) | self.solver.has_fallen(plan.merit, self.at_start("merit"), share)
+            # Far along `exp(z)` or a sigmoid, g rounds to exactly zero, and so does its slope.
+            alive = (plan.live >= self.at_start("live")) | (moved == 0)
             # A step that proves nothing is shown to the loop as too long to pass.
-            if somewhere(doubtful := close & ~(plan.trusted & fallen)):
+            if somewhere(doubtful := close & ~(plan.trusted & fallen & alive)):
                 heading = torch.where(stride > 0, plan.step / stride, 1 / layout.norm(torch.ones_like(z)))
                 judged = torch.where(doubtful, heading * short, judged)
         image = z + judged + 0 * plan.merit  # A merit that is not finite puts the point outside the domain.
@@ -222,12 +240,14 @@ class _LineSearch(Run):
     Attributes:
         radius: How far to go. It is remembered, since every try costs a Jacobian.
         mark, idle: The merit when it last fell by a fifth, and the steps since.
+        leap: The last move that was forced.
     """
 
     def __init__(self, first: Trial, patience: float) -> None:
         self.z, self.plan, self.stride = first.z, list(first.plan), first.stride
         self.radius = torch.full_like(first.stride, torch.inf)
         self.patience, self.mark, self.idle = patience, first.plan.merit, torch.zeros_like(first.stride)
+        self.leap = torch.zeros_like(first.z)
 
     def propose(self, evaluation: Evaluation) -> Tensor:
         if not isinstance(evaluation, Trial):  # The function raised for some samples, so they try nearer.
@@ -245,12 +265,18 @@ class _LineSearch(Run):
         taken, finite = self.radius.minimum(self.stride), trial.measure()[0] < torch.inf
         expected, fall = base.promise * (taken / self.stride), base.merit - trial.plan.merit
         rounding = 8 * torch.finfo(fall.dtype).eps * base.merit.abs()
-        forced = (self.idle > self.patience) & (trial.plan.merit < torch.finfo(fall.dtype).max)
+        # A step that saturates an unknown may lower the merit, but leaves no slope to come back by.
+        forced, barred = self.idle > self.patience, trial.plan.live < base.live
         # Near the answer the merit may be lost in rounding, while the steps still show progress.
         closing = base.trusted & trial.plan.trusted & (self.stride < 0.03 * size) & (trial.stride < taken / 2)
-        accepted = finite & ((fall + rounding >= 1e-4 * expected) | closing | forced | ~trial.active)
+        accepted = (
+            finite & ~barred & ((fall + rounding >= 1e-4 * expected) | closing | forced | ~trial.active)
+        )
 
         shorter = torch.where(fall > -10 * expected, 0.4, 0.1) * taken
+        shorter = torch.where(
+            barred & (taken == self.stride), 0.9 * taken, shorter
+        )  # It may be a hinge's edge.
         shorter = torch.where(size > 0, shorter.minimum(10 * size), shorter)
         longer = torch.where(fall + rounding > 0.25 * expected, (3 * taken).maximum(self.radius), taken)
         longer = torch.where(trial.plan.promise > 0, longer, torch.inf)
@@ -263,13 +289,52 @@ class _LineSearch(Run):
         gained = accepted & (forced | (trial.plan.merit < 0.8 * self.mark))
         self.mark, self.idle = torch.where(gained, trial.plan.merit, self.mark), (self.idle + 1) * ~gained
         self.radius = torch.where(accepted, longer, shorter)
-        self.radius = torch.where(self.idle == self.patience + 1, 10 * nonzero(size), self.radius)
+        if somewhere(stuck := self.idle == self.patience + 1):
+            self._plan_leap(trial.layout, stuck, 10 * nonzero(size))
+
+    def _plan_leap(self, layout: Layout, stuck: Tensor, limit: Tensor) -> None:
+        """Each leap goes twice as far as the last and the other way, so that none repeats a failure."""
+        step, corner, *rest = self.plan
+        heading, reach = step / nonzero(self.stride), self.stride.minimum(limit)
+        reach = reach.maximum(2 * length(layout, self.leap))
+        leap = heading * torch.where(inner(layout, heading, self.leap) > 0, -reach, reach)
+        self.leap = torch.where(stuck, leap, self.leap)
+        self.plan = [torch.where(stuck, leap, step), corner * ~stuck, *rest]
+        self.stride, self.radius = [torch.where(stuck, reach, x) for x in (self.stride, self.radius)]
 
 
-def unless_underflowing(merit: Tensor, activity: Tensor) -> Tensor:
-    """The merit, or a wall where g and G are both subnormal: past it, `exp(z)` would seem to have a root."""
-    limits = torch.finfo(merit.dtype)
-    return merit.masked_fill((activity < limits.tiny) & (activity > 0), limits.max)
+class _BracketedSearch(_LineSearch):
+    """For one unknown. Once g has been both `below` and `above` zero, bisection takes over from a poor step."""
+
+    def __init__(self, first: Trial, patience: float) -> None:
+        super().__init__(first, patience)
+        self.below = self.above = torch.full_like(first.z, torch.nan)
+
+    def propose(self, evaluation: Evaluation) -> Tensor:
+        if isinstance(evaluation, Trial):
+            self._narrow(evaluation)
+        proposal = super().propose(evaluation)
+        low, high = self.below.minimum(self.above), self.below.maximum(self.above)
+        poor = (proposal < low) | (proposal > high) | ((self.idle > 4) & (low < high))
+        if not somewhere(poor):
+            return proposal
+        # Halving would be slow where the ends are orders of magnitude apart.
+        limit = 10 * nonzero(low.abs().minimum(high.abs()))
+        return torch.where(poor, (low / 2 + high / 2).clamp(-limit, limit), proposal)
+
+    def _narrow(self, trial: Trial) -> None:
+        z, plan = trial.z, trial.plan
+        # The sign also changes at a pole. There |g| soars, and Newton's step backs away by less than the gap.
+        gaps = (z - torch.where(plan.sign < 0, self.above, self.below)) / plan.step
+        pole = (gaps >= 1) & (plan.merit > 10 * self.mark)
+        self.below = torch.where(plan.sign < 0, z, self.below.masked_fill(pole, torch.nan))
+        self.above = torch.where(plan.sign > 0, z, self.above.masked_fill(pole, torch.nan))
+
+
+def count_live(layout: Layout, effects: Tensor) -> Tensor:
+    """(B, 1) how many of a sample's entries are neither zero nor subnormal."""
+    live = ~(effects.abs() < torch.finfo(effects.dtype).tiny)
+    return layout.total(live.sum(dim=1, keepdim=True, dtype=effects.dtype))
 
 
 def _dogleg(layout: Layout, plan: Plan, stride: Tensor, radius: Tensor) -> Tensor:

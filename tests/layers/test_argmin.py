@@ -186,6 +186,20 @@ def test_energies_with_straight_or_flat_stretches(solver):
 
 
 @both_algebras
+def test_a_plateau_is_no_minimum(solver):
+    starts = torch.tensor([[40.0, 0.0], [0.0, 2.0]])
+    found = argmin(lambda z: -(-(z - 1).square().sum(dim=1)).exp(), starts, solver=solver, stop=LENIENT)
+    assert found.converged.tolist() == [False, True]
+    assert argmin(lambda z: z**4, torch.zeros(1), solver=solver).value == 0
+
+
+def test_no_step_saturates_an_unknown():
+    starts = torch.cartesian_prod(*[torch.linspace(-5, 5, 11)] * 2)
+    found = argmin(lambda z: (z.tanh() - 0.5).square().sum(dim=1), starts).value
+    assert_near(found.tanh(), torch.full_like(found, 0.5), 1e-4)
+
+
+@both_algebras
 def test_a_matrix_is_factorised_from_the_saddle_at_zero(solver):
     matrix, zeros = torch.randn(3, 4, 4), torch.zeros(3, 4, 2)
     left, right = argmin(

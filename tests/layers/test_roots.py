@@ -67,6 +67,84 @@ def test_awkward_scalar_roots(g, start, root):
     assert root_find(g, torch.tensor([start])).value.item() == pytest.approx(root, rel=1e-3, abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    "g",
+    [
+        lambda z, a, b, c: z**3 + a * z**2 + b * z + c,
+        lambda z, a, b, c: z + 3 * z.sin() - 5 * a,
+        lambda z, a, b, c: (3 * (z - a)).sigmoid() + (3 * (z - b)).sigmoid() - 2 * (c / 3).sigmoid(),
+        lambda z, a, b, c: 1 / (z - b) + (z - b) ** 2 - a,
+    ],
+    ids=["cubics", "ripples", "quantiles", "poles"],
+)
+def test_every_scalar_root_is_found_past_humps_plateaus_and_poles(g):
+    parameters = 3 * torch.randn(3, 300)
+    z = root_find(g, torch.zeros(300), *parameters).value
+    below, above = (g(z.double() * factor, *parameters) for factor in (0.999, 1.001))
+    assert (below * above <= 0).all()
+
+
+def test_stiff_van_der_pol_steps_leave_the_fold_that_holds_no_root():
+    def g(y):
+        return y - before - 0.1 * torch.stack([y[:, 1], 1000 * (1 - y[:, 0] ** 2) * y[:, 1] - y[:, 0]], dim=1)
+
+    before = torch.cartesian_prod(torch.linspace(0.5, 1.5, 11), torch.linspace(-4, 4, 9))
+    assert g(root_find(g, before).value).abs().max() < 1e-2
+
+
+@both_algebras
+@pytest.mark.parametrize("unknowns", [1, 2])
+@pytest.mark.parametrize("g", [torch.sigmoid, lambda z: z.tanh() - 1, lambda z: (-z * z).exp()])
+def test_a_tail_that_rounds_to_zero_is_no_root(g, unknowns, solver):
+    stop = Stop(max_steps=60, strict=False)
+    assert not root_find(g, 2 * torch.randn(30, unknowns), solver=solver, stop=stop).converged.any()
+
+
+def test_a_hinge_and_a_cusp_have_roots():
+    start = torch.tensor([[5.0, 9.0], [-3.0, 2.0], [-3.0, -3.0]])
+    assert_near(root_find(lambda z: (z - 1).relu(), start).value, start.clamp_max(1), 1e-4)
+    cusp = root_find(lambda z: (z - 2).sign() * (z - 2).abs() ** (1 / 3), torch.randn(100))
+    assert_near(cusp.value, torch.full((100,), 2.0), 1e-3)
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, z):
+        ctx.z = z.detach().numpy()
+        return torch.from_numpy(ctx.z**3)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, cotangent):
+        return torch.from_numpy(3 * ctx.z**2 * cotangent.numpy())
+
+
+@both_algebras
+@pytest.mark.parametrize(
+    "term",
+    [
+        Cube.apply,
+        lambda z: torch.eye(12).roll(1, 0).to_sparse() @ z / 2,
+        lambda z: torch.nn.functional.scaled_dot_product_attention(*[z[None, None]] * 3)[0, 0] / 4,
+    ],
+    ids=["numpy", "sparse", "attention"],
+)
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_operations_with_no_second_derivative_or_no_vmap(term, solver):
+    root = 2 * torch.randn(12, 2)
+    x = (root + term(root)).requires_grad_()
+    found = root_find(lambda z: z + term(z) - x, torch.zeros(12, 2), solver=solver, batched=False).value
+    assert_near(found, root, 1e-4)
+    jacobian = torch.autograd.functional.jacobian(lambda z: z + term(z), root).view(24, 24)
+    assert_near(torch.autograd.grad(found.sum(), x)[0].flatten(), jacobian.inverse().sum(dim=0), 1e-3)
+
+
+@pytest.mark.parametrize("find", [root_find, argmin])
+def test_a_function_with_no_derivative_is_named(find):
+    with pytest.raises(ValueError, match="needs the derivative"):
+        find(lambda z: (z.detach() - 3) ** 2, torch.ones(2))
+
+
 @both_algebras
 @pytest.mark.parametrize(
     "g", [lambda z: z**2 + 1, torch.exp, lambda z: 0 * z + 1e-9, lambda z: 1 / (1 + z**2)]
