@@ -60,8 +60,9 @@ class Monotone(nn.Module, ABC):
     ) -> Solution:
         """Solve from `z0`, for an injection x of the same shape. The residuals are those of the splitting."""
         with torch.autocast(x.device.type, enabled=False):  # The proof does not survive half precision.
-            z0, x = z0.to(self.a.dtype), x.to(self.a.dtype)
+            x = x.to(self.a.dtype)
             operator, bound = self._operator(x)
+            z0 = self._within_reach(z0.to(x.dtype), x)
             step, identity = 1 / bound.detach(), torch.eye(x.shape[self.axis], dtype=x.dtype, device=x.device)
             resolvent = torch.linalg.inv_ex(identity + step * operator).inverse
 
@@ -91,6 +92,13 @@ class Monotone(nn.Module, ABC):
 
     def extra_repr(self) -> str:
         return f"{tuple(self.a.shape)}, margin={self.margin}, lipschitz={self.lipschitz}"
+
+    def _within_reach(self, z0: Tensor, x: Tensor) -> Tensor:
+        """The start, shrunk into the ball `|z| <= |x| / m` that holds the solution, as the budget assumes."""
+        if z0.shape != x.shape:
+            raise ValueError(f"z0 must have the shape of x, {tuple(x.shape)}, but has {tuple(z0.shape)}")
+        size, radius = [t.detach().flatten(1).double().norm(dim=1) for t in (z0, x / self.margin)]
+        return z0 * torch.where(size > radius, radius / size, 1.0).to(x.dtype).view(-1, *[1] * (x.ndim - 1))
 
     def _operator(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """`I - W` as one or more matrices, and a bound on its norm."""
@@ -156,9 +164,8 @@ class MonotoneConv(Monotone):
         super().__init__((channels, channels, *sizes), **options)
 
     def _matrices(self, weight: Tensor, x: Tensor) -> Tensor:
-        for axis in range(
-            2, x.ndim
-        ):  # Each tap goes to its offset on the grid, which a large kernel wraps round.
+        # Each tap goes to its offset on the grid, which a large kernel wraps round.
+        for axis in range(2, x.ndim):
             size, grid = weight.shape[axis], list(weight.shape)
             grid[axis] = x.shape[axis]
             offsets = (size // 2 - torch.arange(size, device=x.device)) % x.shape[axis]

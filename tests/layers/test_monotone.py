@@ -16,19 +16,20 @@ LAYERS = {
 }
 every_layer = pytest.mark.parametrize(("build", "shape"), LAYERS.values(), ids=LAYERS)
 PATTERNS = [torch.randn_like, torch.ones_like, torch.zeros_like, lambda w: torch.randn_like(w).relu() ** 8]
+sizes = st.sampled_from([1e-8, 1, 1e8])
 weights = st.tuples(st.sampled_from(PATTERNS), st.sampled_from([1e-20, 1e-3, 0.3, 1, 3, 1e3, 1e15]))
 
 
 @every_layer
 @settings(max_examples=25)
-@given(a=weights, b=weights, seed=st.integers(0, 999), size=st.sampled_from([1e-8, 1, 1e8]))
-def test_no_weights_stop_it_converging(build, shape, a, b, seed, size):
+@given(a=weights, b=weights, seed=st.integers(0, 999), size=sizes, start=sizes)
+def test_no_weights_or_start_stop_it_converging(build, shape, a, b, seed, size, start):
     torch.manual_seed(seed)
     layer, x = build(), (size * torch.randn(shape)).requires_grad_()
     with torch.no_grad():
         for weight, (pattern, scale) in ((layer.a, a), (layer.b, b)):
             weight.copy_(scale * pattern(weight))
-    z = layer(torch.zeros(shape), x).value  # Both solves are strict.
+    z = layer(start * torch.randn(shape), x).value  # Both solves are strict.
     assert (z - torch.relu(layer.multiply(z) + x)).norm() < 5e-3 * x.norm()
     z.sum().backward()
     assert all(tensor.grad.isfinite().all() for tensor in (x, layer.a, layer.b))
@@ -88,5 +89,7 @@ def test_a_warm_start_saves_steps_and_autocast_changes_nothing(build, shape):
 def test_mistakes_are_named():
     with pytest.raises(ValueError, match="margin < lipschitz"):
         MonotoneLinear(4, margin=0)
+    with pytest.raises(ValueError, match="shape of x"):
+        MonotoneLinear(4)(torch.zeros(1, 4), torch.zeros(2, 4))
     with pytest.raises(ValueError, match=r"cannot take a batch of shape \(2, 3, 8\)"):
         MonotoneConv(3)(torch.zeros(2, 3, 8), torch.zeros(2, 3, 8))
