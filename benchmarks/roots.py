@@ -20,7 +20,8 @@ from implicitmotion import root_find
 from implicitmotion.solvers import Newton, Stop
 
 METHODS = ["hybr", "lm", "broyden1", "broyden2", "anderson", "krylov", "df-sane"]
-BATCH, UNKNOWNS = 256, 3
+METHODS += ["linearmixing", "diagbroyden", "excitingmixing"]
+UNKNOWNS = 3
 
 
 def ours(system: System, solver: Newton) -> tuple[Tensor, bool]:
@@ -80,11 +81,13 @@ def contenders(coupling: Tensor, x: Tensor, compiled: bool) -> dict[str, Callabl
         return np.stack(gradients)
 
     def bare() -> Tensor:
-        """The floor for eager PyTorch: 7 Newton steps with a Jacobian by hand, and no check of any kind."""
-        z = torch.zeros_like(x)
-        for _ in range(7):
-            z = z - torch.linalg.solve(coupling + torch.diag_embed(3 * z**2), z**3 + z @ coupling.T - x)
-        return torch.linalg.solve(coupling.T + torch.diag_embed(3 * z**2), 2 * z)
+        """A floor for eager PyTorch: 7 Newton steps with Jacobians from autograd, and no check of any kind."""
+        z, units = torch.zeros_like(x), torch.eye(UNKNOWNS)[:, None].expand(-1, len(x), -1)
+        for step in range(8):
+            g = z.requires_grad_() ** 3 + z @ coupling.T - x
+            jacobian = torch.stack([torch.autograd.grad(g, z, unit, True)[0] for unit in units], dim=1)
+            z = z.detach() - torch.linalg.solve(jacobian, g.detach()) if step < 7 else z.detach()
+        return torch.linalg.solve(jacobian.mT, 2 * z)
 
     leaf = x.clone().requires_grad_()
     found = {
@@ -119,20 +122,20 @@ def with_optimistix(coupling: Tensor, x: Tensor) -> Callable[[], object]:
     return lambda: jitted(rows).block_until_ready()
 
 
-def speed(quick: bool, compiled: bool) -> None:
+def speed(batch: int, rounds: int, compiled: bool = False) -> None:
     torch.manual_seed(0)
     coupling = 2 * torch.eye(UNKNOWNS) + 0.3 * torch.randn(UNKNOWNS, UNKNOWNS)
-    runs = contenders(coupling, 3 * torch.randn(BATCH, UNKNOWNS), compiled)
+    runs = contenders(coupling, 3 * torch.randn(batch, UNKNOWNS), compiled)
     expected, times = runs["SciPy loop"](), {name: [] for name in runs}
     errors = {name: np.abs(np.asarray(run()) - expected).max() for name, run in runs.items()}
-    for _ in range(1 if quick else 10):
+    for _ in range(rounds):
         for name, run in runs.items():
             for _ in range(5):
                 start = time.process_time()
                 run()
                 times[name].append(1e3 * (time.process_time() - start))
     table(
-        f"{BATCH} systems of {UNKNOWNS} cubics, with their gradients",
+        f"{batch} systems of {UNKNOWNS} cubics, with their gradients",
         ["Method", "CPU ms", "Largest difference from SciPy's gradient"],
         [[name, float(np.median(times[name])), float(errors[name])] for name in runs],
     )
@@ -140,4 +143,6 @@ def speed(quick: bool, compiled: bool) -> None:
 
 def main(quick: bool = False) -> None:
     problems_solved(quick)
-    speed(quick, compiled=not quick)
+    speed(256, rounds=1 if quick else 20, compiled=not quick)
+    if not quick:
+        speed(8192, rounds=2)

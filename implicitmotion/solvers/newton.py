@@ -280,8 +280,8 @@ class _LineSearch(Run):
         shorter = torch.where(size > 0, shorter.minimum(10 * size), shorter)
         longer = torch.where(fall + rounding > 0.25 * expected, (3 * taken).maximum(self.radius), taken)
         longer = torch.where(trial.plan.promise > 0, longer, torch.inf)
-        self.z, self.stride, *self.plan = [
-            choose(accepted, new, old)
+        self.z, self.stride, *self.plan = [  # onnxruntime has no `where` for masks.
+            choose(accepted, new, old) if new.is_floating_point() else (accepted & new) | (~accepted & old)
             for new, old in zip(
                 [trial.z, trial.stride, *trial.plan], [self.z, self.stride, *self.plan], strict=True
             )
