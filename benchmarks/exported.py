@@ -37,7 +37,7 @@ def in_onnxruntime(session, windows):
         yield positions, steps
 
 
-def compare(model, path, seconds=5.0, repeats=5):
+def compare(model, path, seconds=5.0, repeats=10):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -48,28 +48,33 @@ def compare(model, path, seconds=5.0, repeats=5):
     windows = Retarget(model, clip.skeleton, None).to_model(windows)[:, None].contiguous()
 
     contenders = {"PyTorch": (in_pytorch, model), "onnxruntime": (in_onnxruntime, session)}
-    times, answers = {name: [] for name in contenders}, {}
-    for _ in range(repeats):
+    times, answers = {name: np.zeros((repeats, len(windows) - 1)) for name in contenders}, {}
+    for repeat in range(repeats):
         for name, (run, runner) in contenders.items():
             frames = run(runner, windows)
             next(frames)  # The first frame is cold.
-            start = time.thread_time()
-            answers[name] = list(frames)
-            times[name].append((time.thread_time() - start) / len(answers[name]))
+            answers[name] = []
+            for frame in range(len(windows) - 1):
+                start = time.thread_time()
+                answers[name].append(next(frames))
+                times[name][repeat, frame] = 1e3 * (time.thread_time() - start)
 
+    # Each frame's best time leaves out most of what other processes do to the caches.
+    best = {name: times[name].min(0).mean() for name in contenders}
+    median = {name: np.median(times[name], axis=0).mean() for name in contenders}
     positions = {name: np.stack([np.asarray(frame[0]) for frame in answers[name]]) for name in contenders}
     movement = np.linalg.norm(positions["PyTorch"] - windows[1:, :, -1:].numpy())
     rows = [
         [
             name,
-            1e3 * statistics.median(times[name]),
-            statistics.median(times["PyTorch"]) / statistics.median(times[name]),
+            *(figure for ms in (best, median) for figure in (ms[name], ms["PyTorch"] / ms[name])),
             statistics.fmean(frame[1].item() for frame in answers[name]),
             float(np.linalg.norm(positions[name] - positions["PyTorch"]) / movement),
         ]
         for name in contenders
     ]
-    table("A warm frame, in CPU time", ["", "ms", "Times faster", "Steps", "Difference / movement"], rows)
+    header = ["", "Best ms", "Times faster", "Median ms", "Times faster", "Steps", "Difference / movement"]
+    table(f"A warm frame in CPU time, of {repeats} runs", header, rows)
 
 
 def main(quick=False):

@@ -132,10 +132,20 @@ def _trace(graph: _Graph) -> torch.onnx.ONNXProgram:
             f"the batch size, as len(tensor) does. torch says: {cause}"
         ) from error
     assert program is not None
+    _use_cheaper_operators(program.model)
     add_branches(program.model)
     # Each node holds a stack trace, with the paths of whoever exported it.
     ClearMetadataAndDocStringPass()(program.model)
     return program
+
+
+def _use_cheaper_operators(model: Any) -> None:
+    """Rewrite what torch makes of `x.square()` and `x * y.rsqrt()`, which onnxruntime runs slowly."""
+    from onnxscript.rewriter.pattern import RewriteRule, RewriteRuleSet
+
+    square = RewriteRule(lambda op, x: op.Pow(x, 2), lambda op, x: op.Mul(x, x))
+    ratio = RewriteRule(lambda op, x, y: op.Mul(x, op.Reciprocal(y)), lambda op, x, y: op.Div(x, y))
+    RewriteRuleSet([square, ratio], commute=True).apply_to_model(model)
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def _parse(value: Any, joints: int) -> Push:
     if value is None or value == []:  # What a tracker says when it sees nobody: time passes all the same.
         return Push(torch.full((1, 1, joints, 3), torch.nan), times, error="it holds no positions")
     if not isinstance(value, list):
-        raise ValueError(f"it is a {type(value).__name__}")
+        raise ValueError("it is not a list")
     # One frame is a list of joints, each null or a list of numbers. Anything deeper is a list of frames.
     deep = any(isinstance(item, list) and any(isinstance(inner, list) for inner in item) for item in value)
     poses = [pose or [None] * joints for pose in (value if deep else [value])]
