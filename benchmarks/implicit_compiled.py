@@ -80,7 +80,8 @@ def row(case: Case, seconds: float) -> list[Any]:
 
     torch.compiler.reset()
     compiled = torch.compile(solve, fullgraph=True, options={"cpp_wrapper": True})
-    compile_time, state = timed(lambda: compiled(case.start, case.inputs))
+    began, state = sum(os.times()[:4]), compiled(case.start, case.inputs)
+    compile_time = sum(os.times()[:4]) - began  # The C++ compiler's time counts too.
     if worst_residual(case, state) > 1.05 * case.rtol:
         raise RuntimeError(f"The compiled loop missed its tolerance on {case.name}.")
     runs = {"ours": lambda: compiled(case.start, case.inputs), **optimistix_runs(case)}
@@ -107,6 +108,6 @@ def main(quick: bool = False) -> None:
     means = [statistics.geometric_mean(row[i] for row in rows if not math.isnan(row[i])) for i in (-2, -1)]
     table(
         "The whole loop compiled",
-        ["cell", "batch", "state", "seconds to compile", "our ms", "torchdeq / ours", "optimistix / ours"],
+        ["cell", "batch", "state", "CPU seconds to compile", "our ms", "torchdeq / ours", "optimistix / ours"],
         [*rows, ["geometric mean", "", "", "", "", *means]],
     )

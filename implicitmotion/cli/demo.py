@@ -14,7 +14,7 @@ def demo(
     ] = None,
     steps: Annotated[int, typer.Option(help="Training steps.")] = 1200,
 ) -> None:
-    """Train on synthetic motion for about a minute, score it on unseen clips and write a 3D viewer."""
+    """Train on synthetic motion for a minute or two, score it on unseen clips and write a 3D viewer."""
     import rich
     import torch
 
