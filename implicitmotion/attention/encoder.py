@@ -45,5 +45,5 @@ class JointEncoder(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         check_tokens("tokens", tokens, self.joints, self.features)
-        blended = self.blend.expand(len(tokens), -1, -1) @ tokens
+        blended = self.blend.expand(tokens.shape[0], -1, -1) @ tokens
         return self.blocks(self.embedding(torch.cat([tokens.to(blended.dtype), blended], dim=-1)))

@@ -141,11 +141,13 @@ def _trace(graph: _Graph) -> torch.onnx.ONNXProgram:
 
 def _use_cheaper_operators(model: Any) -> None:
     """Rewrite what torch makes of `x.square()` and `x * y.rsqrt()`, which onnxruntime runs slowly."""
+    from onnx_ir.passes.common import RemoveUnusedNodesPass
     from onnxscript.rewriter.pattern import RewriteRule, RewriteRuleSet
 
     square = RewriteRule(lambda op, x: op.Pow(x, 2), lambda op, x: op.Mul(x, x))
     ratio = RewriteRule(lambda op, x, y: op.Mul(x, op.Reciprocal(y)), lambda op, x, y: op.Div(x, y))
     RewriteRuleSet([square, ratio], commute=True).apply_to_model(model)
+    RemoveUnusedNodesPass()(model)  # onnxruntime would warn of the unused exponent.
 
 
 @contextmanager

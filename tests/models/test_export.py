@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from torch.testing import assert_close
 
 from implicitmotion import Stream, save, write_motion
 from implicitmotion.cli import main
-from implicitmotion.models import Forecast, export_onnx
+from implicitmotion.models import Forecast, ProgressiveTransformer, export_onnx
 from implicitmotion.models.shortcut import plain_solve
 from implicitmotion.solvers import FixedPoint, Problem, Stop
 from implicitmotion.solvers.loop import solve
@@ -90,10 +91,12 @@ def test_motiondeq_agrees_with_pytorch_cold_and_warm_through_gaps(tmp_path):
     assert str(Path(__file__).parents[2]).encode() not in path.read_bytes()
 
 
-def test_an_explicit_model_has_no_state(tmp_path):
-    model, history = Explicit(LEGS), wandering(1)
+@pytest.mark.parametrize("build", [Explicit, partial(ProgressiveTransformer, past=PAST, width=16, depth=1)])
+def test_an_explicit_model_has_no_state(build, tmp_path, capfd):
+    model, history = randomize_weights(build(LEGS)), wandering(3)
     export_onnx(model, tmp_path / "model.onnx")
     assert_close(run(tmp_path / "model.onnx", history), {"positions": model(history).positions})
+    assert "onnxruntime" not in capfd.readouterr().err
 
 
 class Branching(Explicit):
