@@ -1,7 +1,6 @@
 """The one loop that every solver runs in, forward and adjoint, eager and traced."""
 
 from collections.abc import Sequence
-from math import lcm
 from typing import Any
 
 import torch
@@ -198,7 +197,9 @@ def solve(
 
 def _trace(loop: Loop, solver: Solver, iterates: dict[int, Tensor]) -> Loop:
     """Run the steps as blocks that repeat, in one `while_loop` between each two steps that are special."""
-    budget, block = loop.stop.max_steps, lcm(loop.period, loop.check_every)
+    budget, block = loop.stop.max_steps, loop.period
+    while block % loop.check_every:  # torch.compile cannot trace math.lcm on Python 3.15.
+        block += loop.period
     loop.run = solver.start(loop.latest)
 
     def repeat(loop: Loop, steps: int, until: int) -> Loop:
