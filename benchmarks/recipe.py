@@ -1,11 +1,12 @@
 """The defaults that `train` gives large data, against those tuned on CMU's 34,000 windows.
 
-    IMPLICITMOTION_DATA=folder python -m benchmarks.recipe [small] [default]
+    IMPLICITMOTION_DATA=folder python -m benchmarks.recipe [SHARE]
 
-It trains with each of the named settings, by default both, on the folder's `cmu_corpus` and `more_motion`:
-14 joints, with 10 frames in and 25 out. That takes over an hour on one core.
+It trains twice on the folder's `cmu_corpus` and `more_motion`, on 14 joints with 10 frames in and 25 out.
+SHARE is the part of each default budget to spend: all of it by default, which takes hours on one core.
 """
 
+import math
 import os
 import sys
 import time
@@ -42,22 +43,21 @@ def large_data(folder: str) -> list[Clip]:
     ]
 
 
-def main(*names: str) -> None:
+def main(share: float = 1.0) -> None:
     dataset = as_dataset(humanoid_clips(large_data(os.environ["IMPLICITMOTION_DATA"])), PAST + FUTURE)
     windows, rows = dataset.count_train_windows(PAST + FUTURE), []
     validation = dataset.windows("validation", PAST, FUTURE)
     contenders = {
-        "small": (0, MotionDEQ.recipe),
-        "default": (
+        "As for small data": (0, MotionDEQ.recipe),
+        "Default": (
             MotionDEQ.default_options(HUMANOID, windows, {})["body"],
             MotionDEQ.recipe.for_data(windows),
         ),
     }
-    for name in names or contenders:
-        body, recipe = contenders[name]
+    for name, (body, recipe) in contenders.items():
         manual_seed(0)
         model, steps = MotionDEQ(HUMANOID, PAST, FUTURE, body=body), recipe.default_steps(windows)
-        start = time.process_time()
+        steps, start = math.ceil(share * steps), time.process_time()
         fit(model, dataset, steps=steps, recipe=recipe)
         minutes = (time.process_time() - start) / 60
         report = score(model, validation, dataset.protocol, most=9000)
@@ -69,4 +69,4 @@ def main(*names: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(float, sys.argv[1:]))
