@@ -1,5 +1,7 @@
 """How far the truth may lie from a forecast, and where else it might (ours)."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
@@ -43,6 +45,14 @@ class Uncertainty(nn.Module):
     def last_layers(self) -> list[nn.Module]:
         """The linear maps that give the outputs."""
         return [self.log_radius.second, self.departures]
+
+    @torch.no_grad()
+    def widen(self, factor: float) -> None:
+        """Multiply the radius by `factor`, and leave the departures as they are."""
+        # The first DCT coefficient adds a constant to the whole curve of logarithms.
+        self.log_radius.second.bias[0] += math.log(factor) * math.sqrt(self.dct.frames) / 2
+        for parameter in self.departures.parameters():
+            parameter /= factor
 
     def forward(
         self, state: State, condition: Condition, speed: Tensor, codes: Tensor | None = None

@@ -138,6 +138,11 @@ class EquilibriumForecaster(Forecaster):
         ).to(self.speed)
         self.adapter_kind = self.options["adapter"] = kind
 
+    def widen_radius(self, factor: float) -> None:
+        # A frozen head stays as it is, as when only an adapter is trained.
+        if self.uncertainty is not None and self.uncertainty.departures.weight.requires_grad:
+            self.uncertainty.widen(factor)
+
     def hot_modules(self) -> list[nn.Module]:
         parts = self.encoder, self.layer.cell, self.decoder, self.adapter, self.uncertainty
         return [part for part in parts if isinstance(part, nn.Module)]

@@ -129,6 +129,9 @@ class Forecaster(nn.Module):
         """Keywords that suit so many training windows. The `train` command adds them to those `given`."""
         return {}
 
+    def widen_radius(self, factor: float) -> None:
+        """Override this to multiply `Forecast.radius` by `factor`, which `fit` finds on the validation clips."""
+
     def config(self) -> dict[str, Any]:
         """The keywords from which this model's own class rebuilds it."""
         # A number or word is saved as it was given, whatever a parent class was told. For an object or a

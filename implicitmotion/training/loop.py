@@ -33,6 +33,7 @@ from implicitmotion.training.evaluation import evaluation_mode
 from implicitmotion.training.inputs import Data, as_dataset, joint_weights, training_windows, upright
 from implicitmotion.training.objective import Objective
 from implicitmotion.training.optimiser import Optimiser
+from implicitmotion.training.radius import calibrate_radius
 from implicitmotion.training.run_folder import RunFolder, Snapshot, base_checksum
 from implicitmotion.training.sampling import Sampler
 
@@ -62,6 +63,7 @@ def fit[Model: Forecaster](
     """Train `model` in place and return it, on its original device and in evaluation mode.
 
     Where the data has a validation split, the weights that score best on it are kept; otherwise the last.
+    A radius that holds too little of that split is then widened.
     A model that is already trained is fine-tuned: gently, and with its first weights among those compared.
     Test clips are never used. Under `torchrun`, the processes share each batch.
 
@@ -137,6 +139,9 @@ def fit[Model: Forecaster](
                 "Try lower learning rates, or float32."
             ) from error
         model.load_state_dict(group.from_rank_zero(lambda: checkpointer.chosen))
+        if base is None or base != base_checksum(model):
+            with torch.compiler.set_stance("force_eager") if hot else nullcontext():
+                calibrate_radius(model, dataset)
         if folder:
             save(model, folder.weights)
     if base is not None and base == base_checksum(model):

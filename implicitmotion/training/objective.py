@@ -14,7 +14,7 @@ from implicitmotion.training.evaluation import validation_error
 
 _AT_REST = 0.15  # In typical speeds. It bounds the weight of a window that does not move.
 _PLANTED = 0.25  # In typical speeds.
-_COVERAGE = 0.9  # How often the truth should lie within a forecast's radius.
+COVERAGE = 0.9  # How often the truth should lie within a forecast's radius.
 
 
 def forecast_loss(
@@ -63,7 +63,7 @@ def radius_loss(radius: Tensor, prediction: Tensor, truth: Tensor) -> Tensor:
     """
     ratio = torch.linalg.vector_norm(prediction.detach() - truth, dim=-1) / radius
     excess = ratio.clamp_min(1e-3).log()
-    return torch.maximum(_COVERAGE * excess, (_COVERAGE - 1) * excess).mean()
+    return torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).mean()
 
 
 def energy_score(samples: Tensor, truth: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from implicitmotion.data import Windows
 from implicitmotion.data.rigs import HUMANOID
 from implicitmotion.models import MotionDEQ
 from implicitmotion.training import RECIPES, Recipe
+from implicitmotion.training.inputs import as_dataset
 from implicitmotion.training.objective import Objective, energy_score, radius_loss, sliding_loss
 from tests.models.small import FUTURE, LEGS, PAST, leg_clips, small_deq, wandering
 
@@ -113,3 +114,25 @@ def test_defaults_follow_the_amount_of_data():
     assert large.for_data(800_000) == large
     assert not any(MotionDEQ.default_options(LEGS, 34_000, {}).values())
     assert all(MotionDEQ.default_options(HUMANOID, 800_000, {}).values())
+
+
+@torch.no_grad()
+def test_widening_scales_the_radius_and_leaves_the_samples():
+    model, history, codes = live_deq().double(), wandering(dtype=torch.float64), torch.randn(2, 3, 32)
+    before = model(history, codes=codes)
+    model.uncertainty.widen(1.5)
+    after = model(history, codes=codes)
+    torch.testing.assert_close(after.radius, 1.5 * before.radius)
+    torch.testing.assert_close(after.samples, before.samples)
+
+
+@pytest.mark.parametrize(("factor", "share"), [(1e-3, 0.9), (1e3, 1.0)])
+def test_fit_widens_a_radius_to_hold_nine_tenths_of_validation_and_never_narrows_one(factor, share):
+    model, dataset = live_deq(), as_dataset(leg_clips(), PAST + FUTURE)
+    model.uncertainty.widen(factor)
+    fit(model, dataset, steps=1, progress=False)
+    windows = dataset.windows("validation", PAST, FUTURE)
+    history, truth = windows[torch.arange(len(windows))]
+    forecast = model(history)
+    held = (forecast.positions - truth).norm(dim=-1) <= forecast.radius
+    assert float(held.float().mean()) == pytest.approx(share, abs=0.005)
