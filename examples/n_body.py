@@ -19,6 +19,7 @@ from implicitmotion import ImplicitLayer
 from implicitmotion.backward import Neumann
 from implicitmotion.equivariant import MLP, Condition, ParticleCell, VectorLinear, lengths, neighbours
 from implicitmotion.solvers import Stop
+from implicitmotion.training import Muon
 
 PARTICLES = 5
 TICK = 0.001
@@ -89,7 +90,7 @@ class Network(nn.Module):
             for cell in self.cells:
                 state = cell(state, condition)
         else:
-            solution = self.layer(state, condition, stop=stop)
+            solution = self.layer(state, condition, stop=stop, compact=not torch.is_grad_enabled())
             state = solution.value
         return positions + velocities + self.read(state[0])[..., 0], solution
 
@@ -97,7 +98,7 @@ class Network(nn.Module):
 def train(network: Network, runs: Runs, steps: int, batch: int = 100) -> None:
     matrices = {weight: None for weight in network.parameters() if weight.ndim == 2 and len(weight) > 1}
     optimisers = [
-        torch.optim.Muon(list(matrices), lr=0.01, weight_decay=0.1),
+        Muon(list(matrices), lr=0.01, weight_decay=0.1),
         torch.optim.Adam([weight for weight in network.parameters() if weight not in matrices], lr=0.003),
     ]
     for step in range(steps):
@@ -128,7 +129,7 @@ def score(network: Network, runs: Runs) -> tuple[float, str]:
     return errors.mean().item(), line
 
 
-def main(test: bool = False, steps: int = 4000, splits: dict[str, int] = SPLITS) -> dict[str, float]:
+def main(test: bool = False, steps: int = 1500, splits: dict[str, int] = SPLITS) -> dict[str, float]:
     """Train both models, and return their errors and that of straight paths on the last split scored."""
     data = {
         name: simulate(runs, seed)
