@@ -392,6 +392,9 @@ def test_a_dense_root_exports_and_a_minimum_refuses():
             return argmin(lambda z: (z - x).square().sum(dim=1), torch.zeros_like(x)).value
 
     easy, hard = torch.zeros(4, 3), 1e3 * torch.randn(4, 3)
-    assert_near(cubics(torch.export.export(Cubics(), (easy,)).module()(hard), 0), hard, 1e-5)
+    program = torch.export.export(Cubics(), (easy,))
+    assert_near(cubics(program.module()(hard), 0), hard, 1e-5)
     with pytest.raises(TypeError, match="export cannot trace"):
         torch.export.export(Minimum(), (easy,))
+    pytest.importorskip("onnxruntime", reason="the onnx extra has no onnxruntime for this Python")
+    assert_near(cubics(torch.onnx.export(program, verbose=False)(hard)[0], 0), hard, 1e-5)
