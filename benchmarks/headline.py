@@ -16,7 +16,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import literal
-from benchmarks.measure import peak_memory, race, table
+from benchmarks.measure import BFLOAT16, peak_memory, race, table
 from implicitmotion import Stream, load
 from implicitmotion.codecs import BodyFrame
 from implicitmotion.data import Motion, Windows, load_dataset
@@ -140,7 +140,8 @@ def compare_arithmetic(model, windows, quick):
     with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # It cannot see into oneDNN.
         cell(state, condition)
     rows, size = [], 64 if quick else 1024
-    for dtype, compiling in ((torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, not quick)):
+    fastest = torch.bfloat16 if BFLOAT16 else torch.float32
+    for dtype, compiling in dict.fromkeys([(torch.float32, False), (fastest, False), (fastest, not quick)]):
         square, given = torch.randn(size, size).to(dtype), condition._replace(graph=condition.graph.to(dtype))
         with compiled([cell] if compiling else []), torch.autocast("cpu", enabled=dtype == torch.bfloat16):
             products = {"mm": partial(torch.mm, square, square), "oneDNN": partial(dense, square, square)}

@@ -108,6 +108,14 @@ def main(quick: bool = False) -> None:
     means = [statistics.geometric_mean(row[i] for row in rows if not math.isnan(row[i])) for i in (-2, -1)]
     table(
         "The whole loop compiled",
-        ["cell", "batch", "state", "CPU seconds to compile", "our ms", "torchdeq / ours", "optimistix / ours"],
+        [
+            "cell",
+            "batch",
+            "state",
+            "CPU seconds to compile",
+            "our ms",
+            "torchdeq / ours",
+            "optimistix / ours",
+        ],
         [*rows, ["geometric mean", "", "", "", "", *means]],
     )

@@ -10,6 +10,11 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from torch.profiler import ProfilerActivity, profile
 
+from implicitmotion.training.devices import has_bfloat16
+
+BFLOAT16 = has_bfloat16(torch.device("cpu"))
+"""Rows in bfloat16 are measured only where the hardware has it, since only there does training use it."""
+
 
 def race(
     contenders: Mapping[str, Callable[[], object]], seconds: float = 0.5, warmup: int = 2

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 
 from benchmarks import literal
-from benchmarks.measure import peak_memory, race, table
+from benchmarks.measure import BFLOAT16, peak_memory, race, table
 from implicitmotion.data import Skeleton
 from implicitmotion.equivariant import Condition, EqMotionLayer
 from implicitmotion.models import EqMotion, MotionDEQ
@@ -24,13 +24,11 @@ def compare_layers(batch, joints, compiled, seconds):
     vectors, scalars = torch.randn(batch, joints, 3, CHANNELS), torch.randn(batch, joints, FEATURES)
     condition = Condition(vectors, scalars, torch.rand(batch, joints, joints, 4), torch.randn_like(vectors))
     state = vectors.clone().requires_grad_(), scalars.clone().requires_grad_()
-    versions = {
-        "Literal": (partial(literal.layer, layer), False),
-        "Shipped, float32": (layer, False),
-        "Shipped, bfloat16": (layer, True),
-    }
+    versions = {"Literal": (partial(literal.layer, layer), False), "Shipped": (layer, False)}
     if compiled:
-        versions["Shipped, bfloat16, compiled"] = (torch.compile(layer, dynamic=False), True)
+        versions["Shipped, compiled"] = torch.compile(layer, dynamic=False), False
+    if BFLOAT16:
+        versions |= {f"{name}, bfloat16": (versions[name][0], True) for name in list(versions)[1:]}
 
     def run(version, bfloat16, backward):
         with torch.set_grad_enabled(backward), torch.autocast("cpu", enabled=bfloat16):
@@ -104,12 +102,12 @@ def compare_steps(skeleton, history, seconds):
         "Fast preset: 3 iterations": (fast, 3),
     }
     steps = {baseline: partial(literal_step, paper, history)} | {
-        name: partial(training_step, model, history, iterations, bfloat16=True)
+        name: partial(training_step, model, history, iterations, bfloat16=BFLOAT16)
         for name, (model, iterations) in shipped.items()
     }
     times = race(steps, seconds, warmup=1)
     table(
-        f"A training step, batch {len(history)}, not compiled, bfloat16 unless stated",
+        f"A training step, batch {len(history)}, not compiled, ours in {'bfloat16' if BFLOAT16 else 'float32'}",
         ["Model", "ms", "Times faster"],
         [[name, *_beside(times, name, baseline)] for name in steps],
     )

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from benchmarks.measure import race, table
+from benchmarks.measure import BFLOAT16, race, table
 from implicitmotion.data import Skeleton
 from implicitmotion.data.protocols import BENCHMARKS
 from implicitmotion.models import Forecast, ProgressiveTransformer
@@ -73,7 +73,7 @@ def main(quick: bool = False) -> None:
     tasks = {
         "inference": inference,
         "training step, float32": training_step,
-        "training step, bfloat16": partial(training_step, bfloat16=True),
+        **({"training step, bfloat16": partial(training_step, bfloat16=True)} if BFLOAT16 else {}),
     }
     rows = []
     for task, prepare in tasks.items():
