@@ -34,8 +34,8 @@ class IFT(Backward):
         >>> x = torch.ones(1, requires_grad=True)
         >>> solution = fixed_point(lambda z: z / 2 + x, torch.zeros(1), backward=IFT())
         >>> solution.value.backward()
-        >>> x.grad, solution.adjoint.converged
-        (tensor([2.0000]), tensor([True]))
+        >>> x.grad.round(decimals=3), solution.adjoint.converged
+        (tensor([2.]), tensor([True]))
     """
 
     solver: Solver = field(default_factory=Anderson)

@@ -36,8 +36,8 @@ def correction_loss(
         >>> import torch
         >>> from implicitmotion import fixed_point
         >>> solution = fixed_point(torch.cos, torch.zeros(1), record=[1])
-        >>> correction_loss(torch.sum, solution)  # 0.739 + 0.8 cos(1)
-        tensor(1.1713)
+        >>> round(correction_loss(torch.sum, solution).item(), 3)  # 0.739 + 0.8 cos(1)
+        1.171
     """
     total = loss(solution.value)
     for age, iterate in enumerate(reversed(solution.iterates)):
