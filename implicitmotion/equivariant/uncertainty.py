@@ -52,7 +52,7 @@ class Uncertainty(nn.Module):
         # The first DCT coefficient adds a constant to the whole curve of logarithms.
         self.log_radius.second.bias[0] += math.log(factor) * math.sqrt(self.dct.frames) / 2
         for parameter in self.departures.parameters():
-            parameter /= factor
+            parameter.div_(factor)
 
     def forward(
         self, state: State, condition: Condition, speed: Tensor, codes: Tensor | None = None

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from implicitmotion.backward import Backward
 from implicitmotion.data import atomic_path
-from implicitmotion.models.forecaster import Forecaster
+from implicitmotion.models.forecaster import Forecast, Forecaster
 from implicitmotion.models.shortcut import Shortcut, add_branches
 
 
@@ -82,21 +82,21 @@ class _Graph(nn.Module):
             leaves, self.structure = tree_flatten(solution.value)
             self.shapes = [leaf.shape[1:] for leaf in leaves]
             zeros = self.example["start"] = torch.zeros_like(state := _flatten(solution.value))
-            from_zeros = model(history, start=self._unflatten(zeros), **self.one_step).solution.value
-            self.starts_at_zero = _flatten(from_zeros).equal(state)
+            from_zeros = model(history, start=self._unflatten(zeros), **self.one_step)
+            self.starts_at_zero = _state(from_zeros).equal(state)
 
     def forward(self, history: Tensor, start: Tensor | None = None) -> dict[str, Tensor]:
         options = dict(self.options)
         if start is not None:
             if not self.starts_at_zero:  # Only the model knows its first guess, and one step from it will do.
-                guess = _flatten(self.model(history, **self.one_step).solution.value)
+                guess = _state(self.model(history, **self.one_step))
                 start = torch.where((start == 0).all(1, keepdim=True), guess, start)
             options["start"] = self._unflatten(start)
         forecast = self.model(history, **options)
         outputs = {"positions": forecast.positions}
         if start is not None:
             # A state that is not finite would spoil every later frame.
-            state = _flatten(forecast.solution.value)
+            state = _state(forecast)
             outputs["state"] = torch.where(state.sum(1, keepdim=True).abs() < torch.inf, state, 0)
         if forecast.solution is not None:
             outputs |= {"converged": forecast.solution.converged, "steps": forecast.solution.steps}
@@ -107,6 +107,11 @@ class _Graph(nn.Module):
     def _unflatten(self, state: Tensor) -> Any:
         parts = zip(state.split([shape.numel() for shape in self.shapes], dim=1), self.shapes, strict=True)
         return tree_unflatten([part.reshape(-1, *shape) for part, shape in parts], self.structure)
+
+
+def _state(forecast: Forecast) -> Tensor:
+    assert forecast.solution is not None
+    return _flatten(forecast.solution.value)
 
 
 def _flatten(state: Any) -> Tensor:

@@ -69,9 +69,9 @@ def plain_solve(f: Problem, stop: Stop, budget: int) -> tuple[Tensor, Solution]:
         image = f(list(point))
         now, moving = measure(point, image), active[:, None, None]
         going_on = active & (now[:, 0, 0] > rtol * now[:, 1, 0])
-        point = layout.where(active if stop.advance else going_on, image, list(point))
+        following = layout.where(active if stop.advance else going_on, image, list(point))
         earlier, now = torch.where(moving, last, earlier), torch.where(moving, now, last)
-        return count + 1, going_on, steps + active, earlier, now, *point
+        return count + 1, going_on, steps + active, earlier, now, *following
 
     start, ones = measure(layout.start, first.image.leaves), first.z.new_ones(layout.batch, dtype=torch.int64)
     _, active, steps, earlier, last, *value = torch.while_loop(
@@ -109,11 +109,12 @@ def add_branches(model: Any) -> None:
         ir.convenience.replace_nodes_and_values(
             graph, choice, [choice], [branch], choice.outputs, branch.outputs
         )
-        inside, moved = set(full), []
+        inside = set(full)
+        moved: list[Any] = []
         for node in reversed(graph):
             users = {use.node for value in node.outputs for use in value.uses()}
             if users and users <= inside and not any(value.is_graph_output() for value in node.outputs):
-                inside.update(ir.traversal.RecursiveGraphIterator([node]))
+                inside.update(ir.traversal.RecursiveGraphIterator([node]))  # type: ignore[arg-type]
                 moved.insert(0, node)
         graph.remove(moved)
         for name, before, ends in (("then_branch", [], quick), ("else_branch", moved, full)):
