@@ -38,4 +38,4 @@ def test_gradients_through_the_implicit_block_equal_those_of_unrolling():
 
 def test_the_benchmark_prints_a_row_for_each_task(capsys):
     benchmark.main(quick=True)
-    assert capsys.readouterr().out.count("| 1 |") == 3
+    assert capsys.readouterr().out.count("| 1 |") == 2 + benchmark.BFLOAT16
