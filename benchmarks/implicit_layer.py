@@ -234,7 +234,8 @@ def main(quick: bool = False) -> None:
     for which, problems in PROBLEM_SETS.items():
         rows = solves[which] = [solve_row(case, seconds) for case in problems(quick)]
         report(f"Time to the same residual, {which}", rows, extra=("cell ms", "loop's share"))
-        solved = (case for case, row in zip(problems(quick), rows, strict=True) if not math.isnan(row[-1]))
+        # The search over tolerances would take many minutes where one solve takes half a second.
+        solved = (case for case, row in zip(problems(quick), rows, strict=True) if row[5] < 500)
         rows = [training_row(case, seconds) for case in solved]
         report(f"An IFT training step at a gradient error of {GRADIENT_ERROR:g}, {which}", rows)
     if not quick:

@@ -164,7 +164,7 @@ class Formula(nn.Module):
 
 
 def other_families(quick: bool = False) -> Iterator[Case]:
-    """Kinds of map that played no part in choosing the defaults."""
+    """Other kinds of map, added after the defaults were set."""
 
     def case(name: str, shape: tuple[int, ...], formula: Callable[..., Tensor], *layers: nn.Module) -> Case:
         return Case(name, Formula(formula, *layers), torch.zeros(shape), torch.randn(shape))
